@@ -96,13 +96,13 @@ def usual(call):
 class Provider:
     """`script` gets each Call, may be async, and gives text, a Say, a Raw, RESET, or None for the usual."""
 
-    def __init__(self):
+    def __init__(self, port=0):
         self.script = usual
         self.calls = []
         self.in_flight, self.most_in_flight = Counter(), Counter()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self.root = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        self.root = asyncio.run_coroutine_threadsafe(self._start(port), self._loop).result()
         self.url = f"{self.root}/v1"
 
     def count(self, model=None):
@@ -112,12 +112,12 @@ class Provider:
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _start(self):
+    async def _start(self, port):
         app = web.Application(client_max_size=2**26)
         app.router.add_post("/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
+        await web.TCPSite(self._runner, "127.0.0.1", port, backlog=2048).start()
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _handle(self, request):
