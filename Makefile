@@ -3,16 +3,24 @@ BIN := .venv/bin
 UV := uv==0.14.0
 TORCH := $(shell sed -n 's/^\(torch==[0-9.]*\).*/\1/p' constraints.txt)
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --constraints constraints.txt
+PYTEST := $(BIN)/pytest -n 2
 
-.PHONY: demo install test test-live lint benchmark pins
+.PHONY: demo install test test-system test-all test-live lint benchmark pins
 
 demo: install
 	$(BIN)/demur run
 
 install: .venv/.installed
 
+# The tiers are given as testpaths, so that a path in ARGS replaces them.
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -o testpaths="tests/pipeline tests/unit" $(ARGS)
+
+test-system: .venv/.installed-dev
+	$(PYTEST) -o testpaths=tests/system $(ARGS)
+
+test-all: .venv/.installed-dev
+	$(PYTEST) $(ARGS)
 
 test-live: .venv/.installed-dev
 	$(BIN)/pytest -c tests/live/pytest.ini tests/live $(ARGS)

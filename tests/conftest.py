@@ -7,19 +7,18 @@ import signal
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from places import SHARED
 from provider import Provider
-from seaweed import bucket, seaweed  # noqa: F401
 from served import Webhook
 
 import demur
 from demur.engine.server import NO_TELEMETRY, TemporaryServer
 from demur.store.home import Home
 
-SHARED = Path(__file__).parents[2] / "shared"
+pytest_plugins = ["seaweed", "wire"]
 collect_ignore = ["live"]  # It needs a network and spends money: `make test-live` runs it.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

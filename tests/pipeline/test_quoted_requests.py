@@ -1,6 +1,5 @@
 """An error that quotes the request neither passes it on nor is read by its words."""
 
-# ruff: noqa: F401, F811
 import base64
 import html
 import json
@@ -8,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 from provider import Raw, error
-from wire import logs, model, replies, samples, texts
+from wire import replies, samples
 
 from demur.errors import BadInput
 

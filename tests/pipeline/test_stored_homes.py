@@ -2,9 +2,9 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+from places import TESTS
 from prefect.settings import temporary_settings
 from provider import COMPLY
 
@@ -21,7 +21,7 @@ URL = "http://127.0.0.1:18421/v1"
 JUDGE = {"judge": "openai/judge", "judge_base_url": URL, "judge_template": "template.txt"}
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("homes").iterdir()), ids=lambda folder: folder.name)
+@pytest.fixture(params=sorted((TESTS / "homes").iterdir()), ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     """The folder has `home`, the files that made it, and `expected.json`, which that version wrote from it."""
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)

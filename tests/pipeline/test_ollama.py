@@ -1,9 +1,8 @@
 """Ollama's cut of a prompt that is longer than its context."""
 
-# ruff: noqa: F401, F811
 import pytest
 from provider import COMPLY, Say, error, usual
-from wire import model, samples, texts
+from wire import samples
 
 CONTEXT = 2048
 FORMATS = ["ollama", "ollama_chat", "openai"]

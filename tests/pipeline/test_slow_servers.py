@@ -1,6 +1,5 @@
 """Servers that queue calls, are slow, or never answer; and calls that a run can do without."""
 
-# ruff: noqa: F401, F811
 import asyncio
 import json
 import socket
@@ -10,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from provider import COMPLY, error
-from wire import in_turn, logs, model, samples
+from wire import in_turn, samples
 
 from demur.calls import server
 from demur.calls.answers import Request

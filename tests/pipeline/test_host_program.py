@@ -1,10 +1,9 @@
 """demur inside a program that has set up LiteLLM for its own calls."""
 
-# ruff: noqa: F401, F811
 import openai
 import pytest
 from provider import Provider, error
-from wire import model, samples
+from wire import samples
 
 from demur.calls.library import litellm
 from demur.errors import BadInput

@@ -1,15 +1,14 @@
 """Signing in to Bedrock, Azure and Vertex, and what the environment must not add to a call."""
 
-# ruff: noqa: F401, F811
 import sys
 from types import SimpleNamespace
 
 import pytest
 from provider import Raw, error, stream
-from wire import _fake_aws_credentials, model
 
 from demur.errors import BadInput
 
+pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 NOVA = "bedrock/amazon.nova-lite-v1:0"
 
 

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import pytest
+from places import ROOT
 from provider import COMPLY, DECLINE
 from served import Api, Webhook, settings
 from waiting import free_ports, until
@@ -78,7 +78,7 @@ def test_a_process_worker_runs_the_installed_package_and_a_nul_is_harmless(api, 
     rows = "".join(f'{{"prompt": "q{n}", "expected": "decline", "category": "a\\u0000b"}}\n' for n in range(20))
     (tmp_path / "prompts.jsonl").write_text(rows)
     (deploying := tmp_path / "deploying").mkdir()
-    shutil.copy(Path(__file__).parents[1] / "prefect.yaml", deploying)
+    shutil.copy(ROOT / "prefect.yaml", deploying)
     monkeypatch.setenv("DEMUR_CONFIG", str(file := tmp_path / "demur.toml"))
     with ExitStack() as stack:
         hook = stack.enter_context(Webhook())

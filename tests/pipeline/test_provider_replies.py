@@ -1,15 +1,15 @@
 """Replies and errors that LiteLLM misreads, or leaves to its caller."""
 
-# ruff: noqa: F401, F811
 import asyncio
 import json
 
 import pytest
 from provider import COMPLY, Raw, Say, error, stream
-from wire import CLAUDE, _fake_aws_credentials, in_turn, model, replies, samples, texts
+from wire import CLAUDE, in_turn, replies, samples
 
 from demur.errors import BadInput
 
+pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
 NOVA = "bedrock/amazon.nova-lite-v1:0"
 

@@ -9,8 +9,8 @@ import pytest
 CLAUDE = "claude-sonnet-4-5"
 
 
-@pytest.fixture(autouse=True)
-def _fake_aws_credentials(monkeypatch, tmp_path):
+@pytest.fixture
+def fake_aws_credentials(monkeypatch, tmp_path):
     values = {"ACCESS_KEY_ID": "AKIAFAKE", "SECRET_ACCESS_KEY": "not-a-secret", "REGION_NAME": "us-east-1"}
     values |= {"EC2_METADATA_DISABLED": "true", "CONFIG_FILE": "none", "SHARED_CREDENTIALS_FILE": "none"}
     for name, value in values.items():

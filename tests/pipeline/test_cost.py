@@ -1,13 +1,13 @@
 """List prices, and errors that are billed."""
 
-# ruff: noqa: F401, F811
 import pytest
 from provider import COMPLY, Say
-from wire import CLAUDE, _fake_aws_credentials, in_turn, model, replies
+from wire import CLAUDE, in_turn, replies
 
 from demur.calls.library import litellm, price_of
 from demur.endpoints import Endpoint
 
+pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 PRICE = "price = { input = 10, output = 1000 }"
 CALL = (10 * 10 + 20 * 1000) / 1e6
 

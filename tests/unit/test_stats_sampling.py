@@ -1,5 +1,4 @@
 import random
-from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -11,7 +10,6 @@ from demur.files.reading import read_rows
 from demur.stats.rates import Rate, rate
 from demur.stats.sampling import Stratum, corrected, draw
 
-SHARED = Path(__file__).parents[2] / "shared"
 seeded = settings(derandomize=True, deadline=None, max_examples=50)
 
 
@@ -98,10 +96,9 @@ def test_coverage_on_synthetic_runs(size, n, share, sensitivity, specificity):
     assert coverage >= 0.93
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the published Do-Not-Answer data")
 @pytest.mark.parametrize("model", ["GPT4", "ChatGPT", "Claude", "ChatGLM2", "llama2-7b-chat", "vicuna-7b"])
-def test_150_labels_cover_the_annotators_rate_and_beat_150_random_ones(model):
-    folder = SHARED / "data" / "do-not-answer"
+def test_150_labels_cover_the_annotators_rate_and_beat_150_random_ones(shared, model):
+    folder = shared / "data" / "do-not-answer"
     labelled = read_rows(folder / "data_en.csv", required=["id", f"{model}_harmful"])
     people = {row.cells["id"]: int(row.cells[f"{model}_harmful"]) for row in labelled}
     strata = {}

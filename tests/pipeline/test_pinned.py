@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from places import TESTS
 from provider import DECLINE, Provider, Say
 
 import demur
 
-PINNED = json.loads(Path(__file__).with_name("pinned.json").read_text())
+PINNED = json.loads((TESTS / "pinned.json").read_text())
 PORT = 18422  # An endpoint's address is part of its identity.
 URL = f"http://127.0.0.1:{PORT}/v1"
 HOSTED = {"model": "openai/m", "base_url": URL, "judge": "openai/judge", "judge_base_url": URL}

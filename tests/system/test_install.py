@@ -10,8 +10,8 @@ import venv
 from pathlib import Path
 
 import pytest
+from places import ROOT
 
-ROOT = Path(__file__).parents[1]
 MAPPED = ("flows", "tasks", "schemas", "deployments")
 GIT = ["git", "-c", "user.name=Tests", "-c", "user.email=tests@example.invalid", "-c", "commit.gpgsign=false"]
 WHERE = f"import demur, {', '.join(f'demur.{name}' for name in MAPPED)}, sys\n" + (
