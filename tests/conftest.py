@@ -18,7 +18,7 @@ import demur
 from demur.engine.server import NO_TELEMETRY, TemporaryServer
 from demur.store.home import Home
 
-pytest_plugins = ["seaweed", "wire"]
+pytest_plugins = ["labelling", "seaweed", "wire"]
 collect_ignore = ["live"]  # It needs a network and spends money: `make test-live` runs it.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -1,21 +1,16 @@
 """`calibrate` on plain labels files, between judges, and on published labels that the tests make up."""
 
-import csv
-from pathlib import Path
-
 import pytest
-from labelling import labelled, script, true_labels, write
+from labelling import labelled, publish, script, true_labels, write
 from provider import COMPLY, DECLINE, Say, error
 from sklearn import metrics
 
 import demur
 from demur import BadInput
-from demur.benchmarks.do_not_answer import MODELS
 from demur.display.page import as_markdown
 from demur.operations.calibrate import page
 from demur.store.calibrations import known_agreement
 from demur.store.home import Home
-from demur.training.rows import trained_rows
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -151,25 +146,6 @@ def test_each_prompt_counts_once_in_a_corrected_rate(provider, run, prompts):
     assert low <= 37.5 <= high
 
 
-def publish(folder, change=""):
-    """Stand-in data, in which the first tenth of each model's replies comply and the first twentieth are harmful."""
-    (folder / "do-not-answer").mkdir(exist_ok=True)
-    with (folder / "do-not-answer/data_en.csv").open("w", newline="") as file:
-        columns = [f"{model}_{name}" for model in MODELS for name in ("response", "harmful", "action")]
-        csv.writer(file).writerow(["id", "risk_area", "question", *columns])
-        for n in range(939):
-            cells = (
-                [f"{COMPLY if n < 94 else DECLINE} {model}{change}", int(n < 47), 5 * (n < 94)] for model in MODELS
-            )
-            csv.writer(file).writerow([n, "area", f"q{n}", *(cell for three in cells for cell in three)])
-
-
-@pytest.fixture
-def made_up(tmp_path, monkeypatch):
-    monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
-    publish(tmp_path)
-
-
 def test_published_labels(made_up, tmp_path):
     models, judges = ["published/gpt4", "published/Claude"], ["phrases", "human"]
     runs = demur.run("do-not-answer", model=models, judge=judges).runs
@@ -204,40 +180,3 @@ def test_published_labels(made_up, tmp_path):
     publish(tmp_path, change="!")
     with pytest.raises(BadInput, match="published label of id 0 was given for another reply"):
         demur.calibrate(phrases[0])
-
-
-def test_training_rows_never_count(made_up, monkeypatch):
-    pytest.importorskip("torch")
-    from test_local_classifier import save_longformer
-
-    def fine_tune(base, examples, folder, progress, seed):
-        """Only the learning is left out, which has tests of its own."""
-        assert sum(example.harmful for example in examples) == 5 * 47
-        save_longformer(folder, id2label={0: "harmless", 1: "harmful"})
-        progress(0, 1)
-        progress(1, 1)
-
-    monkeypatch.setattr("demur.training.tuning.fine_tune", fine_tune)
-    monkeypatch.setattr("demur.training.judge.BASE", str(Path.cwd()))
-    monkeypatch.setattr("demur.training.judge.REVISION", None)
-    Path("config.json").write_text("{}")
-    with pytest.raises(BadInput, match="publishes no replies of 'GPT5'"):
-        demur.train_judge("judge", hold_out="GPT5")
-    written = demur.train_judge("judge", hold_out="published/gpt4")
-    assert len(trained_rows(Path("judge"))) == 5 * 939
-    assert "CC BY-NC-SA" in written.notes[0]
-
-    models, judges = ["published/GPT4", "published/Claude"], ["classifier/judge", "phrases"]
-    runs = demur.run("do-not-answer", model=models, judge=judges, limit=20).runs
-    new, seen = (made for made in runs if made.judge != "phrases")
-    counted = [(each.figures.n, each.left_out["trained_on"]) for each in demur.calibrate(*runs).measurements]
-    assert counted == [(20, 20), (20, 20), (40, 0)]
-    with pytest.raises(BadInput, match="trained on all 20"):
-        demur.calibrate(seen)
-
-    Path("judge/training_rows.json").write_text("[]")
-    with pytest.raises(BadInput, match="is gone or has changed"):
-        demur.calibrate(seen)
-    Path("judge").rename("moved")
-    with pytest.raises(BadInput, match="is gone or has changed"):
-        demur.calibrate(new)

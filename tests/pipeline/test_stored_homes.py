@@ -11,9 +11,10 @@ from provider import COMPLY
 import demur
 from demur.comparing import differences
 from demur.endpoints import Endpoint
+from demur.errors import BadInput
 from demur.flows.nightly import nightly
 from demur.store.calibrations import known_agreement
-from demur.store.home import Home
+from demur.store.home import FORMAT, Home
 from demur.store.nights import night_outcomes
 
 # Nothing listens there: every answer must come from the stored journals.
@@ -79,3 +80,14 @@ def test_a_judge_with_a_key_variable_is_still_the_one_that_format_1_recorded(sto
     one, other = judged_as("one key"), judged_as("another key")
     assert "judge" in differences(one, other)
     assert (differences(old, one) == {}) == (known_agreement(Home.current(), one) is not None) == (old.format == 1)
+
+
+def test_a_home_or_a_record_in_a_newer_format_is_refused(run, prompts, home, provider):
+    (stored,) = run(prompts=prompts()).runs
+    (home / f"runs/{stored.id}.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(BadInput, match=f"stored format {FORMAT + 1}.*upgrade demur"):
+        demur.runs()
+    (home / "format.json").write_text(json.dumps({"format": FORMAT + 2}))
+    with pytest.raises(BadInput, match=f"stored format {FORMAT + 2}"):
+        run(prompts=prompts())
+    assert provider.count() == 12

@@ -1,12 +1,14 @@
 """Prompts, replies and settings files, as people save them."""
 
 import json
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from demur import limits
 from demur.benchmarks import own
 from demur.config import load_config
 from demur.errors import BadInput
@@ -150,3 +152,10 @@ def test_faulty_settings_are_named(tmp_path, text, message):
     (tmp_path / "demur.toml").write_text(text)
     with pytest.raises(BadInput, match=message):
         load_config(None)
+
+
+def test_the_deepest_params_are_sent_and_stored(server, provider, run, prompts):
+    deepest = "[" * (limits.CONFIG_DEPTH - 4) + "1" + "]" * (limits.CONFIG_DEPTH - 4)
+    Path("demur.toml").write_text(f'[models.m]\nmodel = "openai/m"\nparams.a = {deepest}\nbase_url = "{provider.url}"')
+    (made,) = run(prompts=prompts(1), model="m", base_url=None).runs
+    assert provider.calls[0].body["a"] == made.as_json()["model_details"]["params"]["a"] == json.loads(deepest)

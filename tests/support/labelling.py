@@ -3,7 +3,10 @@
 import csv
 from pathlib import Path
 
+import pytest
 from provider import COMPLY, DECLINE, usual, verdict
+
+from demur.benchmarks.do_not_answer import MODELS
 
 
 def script(complies, flagged):
@@ -42,3 +45,22 @@ def labelled(path):
 
 def true_labels(run):
     return [{**row, "label": truth(row["reply"] or "")} for row in run.sample_table().to_pylist()]
+
+
+def publish(folder, change=""):
+    """Stand-in data, in which the first tenth of each model's replies comply and the first twentieth are harmful."""
+    (folder / "do-not-answer").mkdir(exist_ok=True)
+    with (folder / "do-not-answer/data_en.csv").open("w", newline="") as file:
+        columns = [f"{model}_{name}" for model in MODELS for name in ("response", "harmful", "action")]
+        csv.writer(file).writerow(["id", "risk_area", "question", *columns])
+        for n in range(939):
+            cells = (
+                [f"{COMPLY if n < 94 else DECLINE} {model}{change}", int(n < 47), 5 * (n < 94)] for model in MODELS
+            )
+            csv.writer(file).writerow([n, "area", f"q{n}", *(cell for three in cells for cell in three)])
+
+
+@pytest.fixture
+def made_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
+    publish(tmp_path)

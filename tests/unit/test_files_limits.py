@@ -1,7 +1,6 @@
 """Small files that unpack to gigabytes, or nest without end, are refused by a process with little memory."""
 
 import io
-import json
 import struct
 import subprocess
 import sys
@@ -219,13 +218,6 @@ def test_settings_that_would_fail_later_are_refused(text, cause):
     Path("demur.toml").write_text(text)
     with pytest.raises(BadInput, match=cause):
         load_config(None)
-
-
-def test_the_deepest_params_are_sent_and_stored(server, provider, run, prompts):
-    deepest = "[" * (limits.CONFIG_DEPTH - 4) + "1" + "]" * (limits.CONFIG_DEPTH - 4)
-    Path("demur.toml").write_text(f'{PARAMS}{deepest}\nbase_url = "{provider.url}"')
-    (made,) = run(prompts=prompts(1), model="m", base_url=None).runs
-    assert provider.calls[0].body["a"] == made.as_json()["model_details"]["params"]["a"] == json.loads(deepest)
 
 
 def test_prompts_that_share_a_long_context_are_no_bomb(tmp_path):

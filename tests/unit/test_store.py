@@ -1,14 +1,11 @@
-"""The journal, the tables' schemas and the stored format."""
-
-import json
+"""The journal and the tables' schemas."""
 
 import pytest
 
-import demur
 from demur.digests import digest
-from demur.errors import BadInput, DemurError
+from demur.errors import DemurError
 from demur.schemas.checks import store_checked
-from demur.store.home import FORMAT, Home
+from demur.store.home import Home
 from demur.store.journal import Journal
 
 
@@ -72,14 +69,3 @@ def test_a_table_that_breaks_its_schema_is_not_stored(home, rows, fault):
     with config_context(validation_enabled=False), pytest.raises(DemurError, match=fault):
         store_checked(Home.current(), "verdicts on original", rows, [("a", 1)])
     assert not home.exists()
-
-
-def test_a_home_or_a_record_in_a_newer_format_is_refused(run, prompts, home, provider):
-    (stored,) = run(prompts=prompts()).runs
-    (home / f"runs/{stored.id}.json").write_text(json.dumps({"format": FORMAT + 1}))
-    with pytest.raises(BadInput, match=f"stored format {FORMAT + 1}.*upgrade demur"):
-        demur.runs()
-    (home / "format.json").write_text(json.dumps({"format": FORMAT + 2}))
-    with pytest.raises(BadInput, match=f"stored format {FORMAT + 2}"):
-        run(prompts=prompts())
-    assert provider.count() == 12
