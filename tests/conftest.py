@@ -13,12 +13,13 @@ from hypothesis import settings
 from places import SHARED
 from provider import Provider
 from served import Webhook
+from skips import NO_SHARED
 
 import demur
 from demur.engine.server import NO_TELEMETRY, TemporaryServer
 from demur.store.home import Home
 
-pytest_plugins = ["labelling", "seaweed", "wire"]
+pytest_plugins = ["labelling", "pytester", "seaweed", "skips", "wire"]
 collect_ignore = ["live"]  # It needs a network and spends money: `make test-live` runs it.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -48,7 +49,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def shared():
     if not SHARED.is_dir():
-        pytest.skip("the folder ../shared, with the benchmarks' data, is absent")
+        pytest.skip(NO_SHARED)
     return SHARED
 
 

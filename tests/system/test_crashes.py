@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 from provider import COMPLY, DECLINE, usual
+from skips import NO_ROOT
 from waiting import until
 
 from demur.engine.server import TemporaryServer
@@ -140,7 +141,7 @@ def test_a_server_that_goes_away_loses_nothing(provider, cli, flags, prompts, tm
 def small_disk(home):
     home.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", home], capture_output=True).returncode:
-        pytest.skip("mounting a small disk takes root")
+        pytest.skip(NO_ROOT)
     yield home
     subprocess.run(["umount", "--lazy", home], check=True)
 
