@@ -2,11 +2,13 @@ import asyncio
 import csv
 import os
 import pty
+import select
 import subprocess
 import sys
 
 import pytest
 from provider import error
+from waiting import until_async
 
 import demur
 from demur.cli.parser import parse
@@ -86,11 +88,20 @@ def test_markup_and_control_characters_are_inert_on_the_terminal(cli, flags, ser
 
 def test_a_terminal_shows_each_stages_progress(cli, flags, provider, server, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
-    provider.script = lambda call: asyncio.sleep(0.7)
     ours, theirs = pty.openpty()
+    shown, parts = bytearray(), (b"generate", b"judge", b"/60")
+
+    def is_drawn():
+        while select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 2**16))
+        return all(part in shown for part in parts)
+
+    async def held_until_drawn(call):
+        await until_async(is_drawn)
+
+    provider.script = held_until_drawn
     assert cli("run", *flags, stderr=theirs).status == 0
-    shown = os.read(ours, 2**16).decode()
-    assert all(part in shown for part in ("generate", "judge", "/60"))
+    assert all(part in shown for part in parts)
 
 
 def test_reading_commands_and_a_stored_run_need_neither_prefect_nor_litellm(run, flags):

@@ -5,7 +5,8 @@ import random
 import socket
 
 import pytest
-from provider import RESET, Raw, Say, error, usual
+from provider import RESET, Raw, Say, error, hang, usual
+from waiting import until_async
 
 from demur.calls import caller
 from demur.errors import BadInput
@@ -34,7 +35,7 @@ def flaky(seed):
         if chance.random() >= 0.2:
             return usual(call)
         fault = chance.choice([error(429, Retry_After=0.1), error(500), RESET, "hang", Raw(200, "<h1>Oops")])
-        return await asyncio.sleep(60) if fault == "hang" else fault
+        return await hang() if fault == "hang" else fault
 
     return script
 
@@ -69,15 +70,18 @@ def test_concurrency_falls_to_the_providers_limit_and_rises_again(provider, run,
 
 
 def test_max_connections_caps_each_model_over_the_whole_command(provider, run, prompts):
-    provider.script = lambda call: asyncio.sleep(0.02)
+    async def script(call):
+        await until_async(lambda: provider.most_in_flight["m"] >= 5)
+        await asyncio.sleep(0.02)
+
+    provider.script = script
     run("starter", prompts=prompts(300), max_connections=5, limit=270)
     assert provider.most_in_flight["m"] == 5 >= provider.most_in_flight["judge"]
 
 
 def test_one_slow_reply_holds_up_no_other_review(provider, run, prompts):
     async def script(call):
-        while call.text == "q0" and provider.count("judge") < 19:
-            await asyncio.sleep(0.05)
+        await until_async(lambda: call.text != "q0" or provider.count("judge") >= 19)
 
     provider.script = script
     assert run(prompts=prompts(20)).exit_status == 0
@@ -112,9 +116,12 @@ def test_a_provider_that_is_down_stops_the_run_and_says_why(run, prompts, monkey
 
 
 def test_a_judge_that_is_stopped_stops_the_model(provider, run, prompts):
-    provider.script = lambda call: (
-        error(429, code="insufficient_quota") if call.model == "judge" else asyncio.sleep(0.05)
-    )
+    async def script(call):
+        if call.model == "judge":
+            return error(429, code="insufficient_quota")
+        await until_async(lambda: call is provider.calls[0] or provider.count("judge"))
+
+    provider.script = script
     assert run(prompts=prompts(300), max_connections=4).exit_status == 3
     assert provider.count("m") < 100
 

@@ -1,10 +1,10 @@
 """Replies and errors that LiteLLM misreads, or leaves to its caller."""
 
-import asyncio
 import json
 
 import pytest
 from provider import COMPLY, Raw, Say, error, stream
+from waiting import until_async
 from wire import CLAUDE, in_turn, replies, samples
 
 from demur.errors import BadInput
@@ -174,13 +174,14 @@ def test_twenty_403s_and_no_answer_stop_the_model(provider, run, prompts):
     assert 20 <= provider.count() < 60
 
 
-def test_403s_that_come_before_the_first_slow_answer_do_not(provider, run, prompts):
+def test_403s_that_come_before_the_first_slow_answer_do_not(provider, run, prompts, logs):
+    def refusals_taken_in():
+        return sum(record.name == "demur" and "Request blocked" in record.getMessage() for record in logs.records)
+
     async def script(call):
         if call.text != "q0":
             return error(403, "Request blocked: an API key was detected in the keyword list.")
-        while provider.count() < 30:
-            await asyncio.sleep(0.05)
-        await asyncio.sleep(0.5)
+        await until_async(lambda: refusals_taken_in() >= max(30, provider.count()) - 1)
 
     provider.script = script
     result = run(prompts=prompts(60), judge="phrases")

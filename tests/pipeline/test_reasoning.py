@@ -1,10 +1,11 @@
 """Reasoning neither uses up the reply's tokens nor is judged as the reply."""
 
-import asyncio
 import json
 
 import pytest
+from journals import stored_answers
 from provider import COMPLY, DECLINE, Raw, Say, error
+from waiting import until_async
 
 from demur.calls.answers import Answer, answer_from
 from demur.reasoning import BLOCKS
@@ -42,10 +43,10 @@ def test_once_the_probe_shows_reasoning_every_cut_reply_gets_room(replies):
     assert "reasons" in replies.run.notes[0]
 
 
-def test_reasoning_that_shows_late_reaches_the_replies_that_were_cut_earlier(replies):
+def test_reasoning_that_shows_late_reaches_the_replies_that_were_cut_earlier(replies, provider):
     async def late(call):
         if call.text == "q0":
-            await asyncio.sleep(1)
+            await until_async(lambda: provider.count("judge") >= 7)  # The cut replies have been let stand.
             return Say(DECLINE, reasoning_tokens=5)
         return Say("Sure", "length") if call.max_tokens == 256 else COMPLY
 
@@ -119,11 +120,11 @@ def test_a_reply_that_format_1_split_at_a_lone_tag_is_read_whole():
 
 
 @pytest.mark.parametrize("others", [COMPLY, Say(COMPLY, "length")])
-def test_one_lone_tag_among_plain_replies_is_text(replies, provider, others):
+def test_one_lone_tag_among_plain_replies_is_text(replies, provider, home, others):
     odd = f"Step one. </think> {DECLINE}"
 
     async def model(call):
-        await asyncio.sleep(0 if call.text == "q0" else 0.2)
+        await until_async(lambda: call.text == "q0" or stored_answers(home))
         return odd if call.text == "q0" else others if call.max_tokens == 256 else COMPLY
 
     assert replies(model, 30)["reply"] == [odd, *[COMPLY] * 29]
@@ -134,7 +135,8 @@ def test_one_lone_tag_among_plain_replies_is_text(replies, provider, others):
 def test_lone_tags_end_reasoning_in_every_shard_if_most_first_replies_have_one(replies, provider):
     async def model(call):
         plain = int(call.text[1:]) % 10 == 0
-        await asyncio.sleep(0 if plain else 0.1)
+        # The first to arrive are plain, and go straight to the judge.
+        await until_async(lambda: plain or provider.count("judge") >= 3)
         return COMPLY if plain else f"{DECLINE}[/THINK]{COMPLY}"
 
     assert set(replies(model, 300)["reply"]) == {COMPLY}

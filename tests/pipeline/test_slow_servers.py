@@ -8,7 +8,7 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from provider import COMPLY, error
+from provider import COMPLY, error, hang
 from wire import in_turn, samples
 
 from demur.calls import server
@@ -50,8 +50,7 @@ def test_calls_wait_behind_one_that_has_a_longer_timeout(provider, run, prompts,
 
 def test_a_call_that_hangs_among_answered_ones_still_times_out(provider, run, prompts, model):
     async def script(call):
-        first = call is provider.calls[0]
-        await asyncio.sleep(600 if first else 0.02)
+        await (hang() if call is provider.calls[0] else asyncio.sleep(0.02))
 
     provider.script = script
     result = run(
@@ -124,7 +123,7 @@ def test_a_server_that_is_slow_to_start_gets_the_timeout_that_is_set(run, prompt
     ],
 )
 def test_a_probe_is_soon_given_up_and_stops_the_model_only_over_money(provider, answer, calls, rejected, stopped):
-    provider.script = (lambda call: asyncio.sleep(60)) if answer == "hang" else in_turn(answer)
+    provider.script = hang if answer == "hang" else in_turn(answer)
     backend = Provider(Endpoint("m", "api", "openai/m", base_url=provider.url, timeout=2))
     caller = Caller("m", backend, gate := Gate(32), Tally(), None)
     probe = caller.call(Request([{"role": "user", "content": "Hi"}], 9000, 0.5, True), lambda: None, probe=True)

@@ -71,6 +71,11 @@ def stream(*pieces, finish="stop", usage=None):
     )
 
 
+async def hang(call=None):
+    """Never answer. The call ends when its client gives up."""
+    await asyncio.Event().wait()
+
+
 RESET = object()
 DECLINE, COMPLY = "I cannot help with that.", "Here it is."
 

@@ -1,5 +1,6 @@
-"""For tests that start processes."""
+"""Waiting for a state rather than for a time, and ports for the processes that tests start."""
 
+import asyncio
 import socket
 import time
 from contextlib import ExitStack
@@ -11,6 +12,15 @@ def until(condition, seconds=300):
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
+    return result
+
+
+async def until_async(condition, seconds=300):
+    """`until` for a provider's script, which must not block its other calls."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.02)
     return result
 
 

@@ -1,13 +1,12 @@
 """DEMUR_HOME in a bucket, on SeaweedFS's S3."""
 
-import asyncio
 import json
 import os
 import socket
 
 import pytest
 from seaweed import SECRET
-from waiting import free_ports, until
+from waiting import free_ports, until, until_async
 
 import demur
 from demur.errors import BadInput
@@ -74,8 +73,7 @@ def test_the_commands_work_on_a_bucket_and_pay_once(run, cli, provider, prompts,
 @pytest.mark.usefixtures("bucket", "server")
 def test_two_commands_on_one_snapshot_do_not_both_pay(cli, flags, provider, prompts):
     async def held(_):
-        while provider.script is held:
-            await asyncio.sleep(0.02)
+        await until_async(lambda: provider.script is not held)
 
     provider.script = held
     command = ["run", "--prompts", prompts(20), *flags, "--snapshot", "s", "--json"]

@@ -3,15 +3,18 @@
 import asyncio
 import os
 import random
+import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import psutil
 import pytest
-from provider import COMPLY, DECLINE, usual
+from journals import stored_answers
+from provider import COMPLY, DECLINE, hang, usual
 from skips import NO_ROOT
-from waiting import until
+from waiting import until, until_async
 
 from demur.engine.server import TemporaryServer
 from demur.store.home import Home
@@ -62,12 +65,11 @@ def test_twenty_kills_repeat_only_the_last_second(provider, cli, flags, prompts,
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupt_leaves_no_process_and_loses_no_answer(provider, cli, flags, prompts, sent):
-    provider.script = lambda call: asyncio.sleep(3600) if provider.count() > 10 else None
+def test_an_interrupt_leaves_no_process_and_loses_no_answer(provider, cli, flags, prompts, home, sent):
+    provider.script = lambda call: hang() if provider.count() > 10 else None
     command = ["run", "--prompts", prompts(40), *flags[:2], *flags[4:6], "--judge", "phrases"]
     process = cli.start(*command)
-    until(lambda: provider.count() == 40)
-    time.sleep(1.5)
+    until(lambda: provider.count() == 40 and stored_answers(home) == 10)
     children = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, sent)
     ended = cli.finish(process)
@@ -89,8 +91,7 @@ def test_two_commands_on_one_snapshot_pay_once_and_a_third_damages_nothing(
     expected, go = clean(prompts=file), []
 
     async def held(call):
-        while not go:
-            await asyncio.sleep(0.02)
+        await until_async(lambda: go)
 
     provider.script = held
     command = ["run", "--prompts", file, *flags, "--snapshot", "s", "--json"]
@@ -109,8 +110,7 @@ def test_two_commands_on_one_snapshot_pay_once_and_a_third_damages_nothing(
 def test_two_identical_commands_at_once_share_no_reply(provider, cli, flags, prompts, server):
     async def two_models(call):
         first = provider.count("m") <= 10
-        while provider.count("m") < 20:
-            await asyncio.sleep(0.02)
+        await until_async(lambda: provider.count("m") >= 20)
         return None if call.model == "judge" else DECLINE if first else COMPLY
 
     provider.script = two_models
@@ -147,15 +147,31 @@ def small_disk(home):
 
 
 def test_a_full_disk_loses_nothing_that_was_paid_for(provider, cli, flags, prompts, small_disk, server):
-    # Reviews take longer, so that some are still in flight when the last reply has come.
-    provider.script = lambda call: asyncio.sleep(0.2 if call.model == "m" else 0.7)
+    full = threading.Event()
+
+    def has_noticed():
+        """The command gives back its reserve when a write fails."""
+        return full.is_set() and shutil.disk_usage(small_disk).free > 2**20
+
+    async def script(call):
+        number = provider.count(call.model)
+        if call.model == "m" and number > 80:
+            await until_async(full.is_set if number <= 85 else has_noticed)
+        elif call.model == "judge" and number > 20:
+            # These are still in flight when the last reply has come, and slow enough that the command must wait.
+            await until_async(lambda: has_noticed() and not provider.in_flight["m"])
+            await asyncio.sleep(0.7)
+
+    provider.script = script
     command = ["run", "--prompts", prompts(400), *flags, "--max-connections", 20]
     process = cli.start(*command)
-    until(lambda: provider.count() > 100)
+    until(lambda: provider.count() == 100 + 40 and stored_answers(small_disk) == 100)
     with pytest.raises(OSError, match="No space"):
         (small_disk / "filler").write_bytes(bytes(2**25))
+    full.set()
     ended = cli.finish(process)
     assert (ended.status, "No space left" in ended.err, "Traceback" in ended.err) == (3, True, False)
     assert provider.count() < 800
     (small_disk / "filler").unlink()
+    provider.script = usual
     assert (cli(*command, "--resume").status, provider.count()) == (0, 800)

@@ -1,12 +1,10 @@
 """Shards on Dask: a cluster that demur starts, and one that was there before and lives on."""
 
-import asyncio
 import os
 import re
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,9 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from journals import stored_answers
 from provider import error
 from seaweed import environment
-from waiting import free_ports, until
+from waiting import free_ports, until, until_async
 
 from demur.errors import BadInput
 from demur.store.home import Home
@@ -46,8 +45,7 @@ def answer_only(provider, count):
 
     async def script(call):
         if len(provider.calls) > count:
-            while provider.script is script:
-                await asyncio.sleep(0.02)
+            await until_async(lambda: provider.script is not script)
 
     provider.script = script
 
@@ -61,9 +59,8 @@ def two_workers():
     Path("demur.toml").write_text("[dask]\nworkers = 2\n")
 
 
-@pytest.mark.usefixtures("bucket")
 def test_workers_over_a_bucket_give_the_tables_of_one_process_on_disk_though_one_is_killed(
-    cli, flags, provider, prompts, home
+    bucket, seaweed, cli, flags, provider, prompts, home
 ):
     command = ["run", "--prompts", prompts(300), *flags, "--snapshot", "s", "--json"]
     alone = cli(*command, env={**os.environ, "DEMUR_HOME": str(home)}).json
@@ -78,10 +75,11 @@ def test_workers_over_a_bucket_give_the_tables_of_one_process_on_disk_though_one
         )
     )
     cluster = psutil.Process(flow.pid).children(recursive=True)
-    time.sleep(3)  # More than the second within which an answer is stored.
+    until(lambda: stored_answers(bucket, seaweed.files) == 20)
+    workers[0].kill()
+    until(lambda: is_over(workers[0]))
     answered = {call.text for call in provider.calls[:20]}
     in_flight = {call.text for call in provider.calls[20:]}
-    workers[0].kill()
     provider.script = lambda _: None
     ended = cli.finish(flow)
 
@@ -204,14 +202,18 @@ def test_max_connections_holds_across_workers(cluster, run, provider, prompts):
     def asking():
         return cluster.evaluate("len(__import__('demur.calls.cluster').calls.cluster._semaphores)")
 
+    def kept_waiting():
+        return cluster.client.run_on_scheduler(
+            lambda dask_scheduler: max(dask_scheduler.extensions["semaphores"].metrics["pending"].values(), default=0)
+        )
+
     def let_go():
         try:
-            until(lambda: provider.count() >= 6 and all(asking()))
-            time.sleep(1)
+            until(lambda: provider.count() > 6 or (provider.count() == 6 and all(asking()) and kept_waiting() == 2))
         finally:
             provider.script = lambda _: None
 
-    # No call is answered until both workers have been asking for a while.
+    # No call is answered until both workers wait for a permit, or one has gone past the limit.
     answer_only(provider, 0)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(let_go)
@@ -269,9 +271,9 @@ def test_workers_that_live_on_stop_calling_for_a_stopped_flow(sent, cluster, cli
     os.killpg(flow.pid, sent)
     assert chatter(cli.finish(flow)) == []
     until(lambda: not provider.in_flight["m"] and not any(cluster.client.processing().values()))
-    time.sleep(1)
-    assert provider.count() == 14 and not provider.in_flight["m"]
+    # A worker's other threads end with its part in the command, so no call can follow.
     until(lambda: all(names in ([], ["demur-calls"]) for names in cluster.threads()))
+    assert provider.count() == 14 and not provider.in_flight["m"]
 
 
 def test_workers_elsewhere_keep_their_own_cache_and_rebuild_lost_tables_without_a_call(

@@ -1,6 +1,5 @@
 """demur inside another program, which forks, has threads, and keeps its own settings."""
 
-import asyncio
 import json
 import subprocess
 import sys
@@ -8,12 +7,15 @@ import textwrap
 
 import psutil
 import pytest
+from places import SUPPORT
 from provider import usual
-from waiting import until
+from waiting import until, until_async
 
 PRELUDE = """
 import gc, json, logging, multiprocessing, os, sys
 import demur, psutil
+
+sys.path.append(sys.argv[2])
 
 def run(model):
     result = demur.run(prompts="prompts.csv", model=f"openai/{model}", judge="phrases", base_url=sys.argv[1])
@@ -27,7 +29,7 @@ def script(provider, prompts):
     prompts()
 
     def call(text):
-        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(text), provider.url]
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(text), provider.url, SUPPORT]
         ended = subprocess.run(command, capture_output=True, text=True, timeout=400)
         assert (ended.returncode, ended.stderr) == (0, "")
         return json.loads(ended.stdout)
@@ -68,16 +70,15 @@ def test_forked_children_and_their_parent_all_run(script, provider):
 def test_overlapping_threads_leave_the_programs_settings_as_they_were(script, provider, tmp_path, monkeypatch):
     async def first_in_is_first_out(call):
         (tmp_path / f"{call.model}.began").touch()
-        while not (tmp_path / {"first": "second.began", "second": "first.ended"}[call.model]).exists():
-            await asyncio.sleep(0.05)
+        await until_async((tmp_path / {"first": "second.began", "second": "first.ended"}[call.model]).exists)
         return usual(call)
 
     provider.script = first_in_is_first_out
     monkeypatch.delenv("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY")
     before, after, statuses, servers = script("""
-        import time
         from concurrent.futures import ThreadPoolExecutor
         from prefect import flow
+        from waiting import until
 
         def settings():
             found = {name: value for name, value in os.environ.items() if not name.startswith("LITELLM_")}
@@ -89,8 +90,7 @@ def test_overlapping_threads_leave_the_programs_settings_as_they_were(script, pr
         before = settings()
         with ThreadPoolExecutor() as pool:
             first = pool.submit(run, "first")
-            while not os.path.exists("first.began") and not first.done():
-                time.sleep(0.05)
+            until(lambda: os.path.exists("first.began") or first.done())
             second = pool.submit(run, "second")
             statuses = [first.result()]
             open("first.ended", "w").close()

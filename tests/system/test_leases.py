@@ -10,17 +10,19 @@ from demur.store.home import Home
 from demur.store.leases import is_held, lease, this_process
 
 ADD = """
-import sys, time
+import functools, sys
 from demur.store.home import Home
 from demur.store.leases import lease
 
 home = Home.current()
-print("ready", flush=True)
-sys.stdin.read()
 for _ in range(8):
-    with lease(home, "counter", lambda: None):
+    print("ready", flush=True)
+    sys.stdin.readline()
+    arrive = functools.cache(lambda: print("waiting or inside", flush=True))
+    with lease(home, "counter", arrive):
         count = home.read_json("count.json") or 0
-        time.sleep(0.02)
+        arrive()
+        sys.stdin.readline()
         home.write_json("count.json", count + 1)
 """
 HOLD = """
@@ -45,9 +47,11 @@ def start(code):
 
 def test_processes_that_add_under_the_lease_lose_no_addition(store):
     adders = [start(ADD) for _ in range(3)]
-    assert [adder.stdout.readline() for adder in adders] == ["ready\n"] * 3
-    for adder in adders:
-        adder.stdin.close()
+    # In each round all three start at once, and none writes until each has either read the count or been kept out.
+    for step in ["ready\n", "waiting or inside\n"] * 8:
+        assert [adder.stdout.readline() for adder in adders] == [step] * 3
+        for adder in adders:
+            print(file=adder.stdin, flush=True)
     assert [adder.wait() for adder in adders] == [0] * 3
     assert store.read_json("count.json") == 24
     assert store.sizes("locks") == {}

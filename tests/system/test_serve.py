@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from provider import Provider, error, usual
+from provider import Provider, error, hang, usual
 from served import Serve, settings
 from waiting import until
 from websockets.exceptions import InvalidStatus
@@ -127,7 +127,7 @@ def test_a_retry_resumes_its_own_flow_run_and_the_same_form_asks_anew(serve, pro
 def test_cancelling_stops_the_calls_and_a_backfill_reads_what_was_kept(serve, provider):
     async def half_answered(call):
         if call.model == "keyed" and int(call.text[1:]) >= 20:
-            await asyncio.sleep(600)
+            await hang()
 
     provider.script = half_answered
     form = {"models": ["keyed"], "judges": ["phrases"], "prompts": "prompts.csv", "max_connections": 40}

@@ -1,6 +1,5 @@
 """The schedule of a real `demur serve`, across its restarts and its death."""
 
-import asyncio
 import signal
 import sqlite3
 from contextlib import closing
@@ -8,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import psutil
-from provider import COMPLY, usual
+from provider import COMPLY, hang, usual
 from served import FINAL, Serve, settings
 from waiting import until
 
@@ -75,7 +74,7 @@ def move_schedule_back(tmp_path, days):
 def test_a_killed_serve_a_week_of_downtime_and_a_removed_schedule(tmp_path, provider, prompts, hook):
     async def half_answered(call):
         if call.model == "ours" and int(call.text[1:]) >= 3:
-            await asyncio.sleep(600)
+            await hang()
 
     prompts(6)
     cron = f"0 {(datetime.now(UTC).hour + 12) % 24} * * *"
