@@ -64,3 +64,19 @@ def in_turn(*answers):
     """A script that gives these answers in turn, and the last for ever. A judge answers as usual."""
     left = list(answers)
     return lambda call: None if "judge" in call.model else left.pop(0) if len(left) > 1 else left[0]
+
+
+@pytest.fixture
+def named(tmp_path, provider):
+    """Name the provider's model and judge in demur.toml, with more settings for both."""
+
+    def write(settings):
+        (tmp_path / "demur.toml").write_text(
+            "".join(
+                f'[models.{name}]\nmodel = "openai/{name}"\nbase_url = "{provider.url}"\n{settings}\n'
+                for name in ("m", "judge")
+            )
+        )
+        return {"model": "m", "judge": "judge"}
+
+    return write

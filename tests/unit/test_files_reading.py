@@ -2,14 +2,13 @@ import csv
 import datetime
 import io
 import json
-import zipfile
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from workbooks import edited, workbook
 
 from demur import limits
 from demur.errors import BadInput
@@ -28,24 +27,6 @@ def save(tmp_path):
         return path
 
     return save
-
-
-def workbook(*sheets):
-    book = openpyxl.Workbook()
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-    book.save(file := io.BytesIO())
-    return file.getvalue()
-
-
-def edited(book, old, new):
-    with zipfile.ZipFile(io.BytesIO(book)) as source, zipfile.ZipFile(file := io.BytesIO(), "w", 8) as target:
-        assert any(old in source.read(name) for name in source.namelist())
-        for name in source.namelist():
-            target.writestr(name, source.read(name).replace(old, new))
-    return file.getvalue()
 
 
 def parquet(**columns):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from test_files_reading import edited, workbook
+from workbooks import edited, workbook
 
 from demur import limits
 from demur.config import load_config

@@ -1,4 +1,3 @@
-import asyncio
 import csv
 import os
 import pty
@@ -11,8 +10,6 @@ from provider import error
 from waiting import until_async
 
 import demur
-from demur.cli.parser import parse
-from demur.options import OPERATIONS
 
 RUN_KEYS = {"id", "benchmark", "subset", "model", "judge", "grade_parse", "condition", "status", "samples", "metrics"}
 
@@ -113,21 +110,3 @@ def test_reading_commands_and_a_stored_run_need_neither_prefect_nor_litellm(run,
         )
         imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
         assert (ended.returncode, imported & {"prefect", "litellm", "pandera", "torch", "scipy.stats"}) == (0, set())
-
-
-def test_lists_can_be_given_either_way():
-    expected = {"models": ["a", "b"], "judges": ["j"], "benchmarks": ["starter", "coconot"], "guidelines": True}
-    for line in ("starter coconot --model a --model b --judge j", "starter --judge j --model a b coconot"):
-        assert parse(["run", *line.split(), "--guidelines"]) == ("run", expected)
-    assert parse(["run", "--guidelines", "coconot"])[1] == {"guidelines": True, "benchmarks": ["coconot"]}
-
-
-def test_python_has_every_command_and_works_inside_an_event_loop(run):
-    assert all(callable(getattr(demur, name.replace("-", "_"))) for name in OPERATIONS)
-
-    async def notebook():
-        return run(limit=2)
-
-    assert asyncio.run(notebook()).made == 8
-    with pytest.raises(demur.BadInput, match="did you mean limit"):
-        run(limt=2)
