@@ -29,6 +29,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports --no-logo
 
 benchmark: .venv/.installed-dev .venv-inspect/.installed
 	$(BIN)/python perf/against_inspect.py $(ARGS)

@@ -9,13 +9,13 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from demur.config import Config
-from demur.display.text import inert
-from demur.engine.forms import with_form
+from demur.core.config import Config
+from demur.core.options import BackfillOptions, JudgeOptions, RunOptions
+from demur.core.text import inert
 from demur.flows.backfill import backfill
 from demur.flows.evaluate import evaluate
 from demur.flows.nightly import nightly
-from demur.options import BackfillOptions, RunOptions
+from demur.runtime.forms import form
 
 
 def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
@@ -35,8 +35,12 @@ def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
 
+    def with_names(flow: Flow[..., Any], options: type[JudgeOptions]) -> Flow[..., Any]:
+        (named := flow.with_options()).__signature__ = form(options, names)  # type: ignore[attr-defined]
+        return named
+
     return [
         deployment(nightly, [Cron(night.cron, timezone=night.timezone)] if night else []),
-        deployment(with_form(RunOptions, names)(evaluate.with_options()), []),
-        deployment(with_form(BackfillOptions, names)(backfill.with_options()), []),
+        deployment(with_names(evaluate, RunOptions), []),
+        deployment(with_names(backfill, BackfillOptions), []),
     ]

@@ -1,28 +1,28 @@
-"""`demur backfill`, started from a form."""
+"""A new judge on stored replies: the flow behind `demur backfill`, `demur.backfill` and the UI's form."""
 
 from typing import Any
 
 from prefect import State, flow
 
-from demur.engine.deployed import deployed
-from demur.engine.forms import filled_in, with_form
-from demur.errors import DemurError
-from demur.flows.outcome import failed, final_state, name_of, rename, run_name
-from demur.operations.backfill import page, perform
-from demur.options import BackfillOptions
+from demur.core.options import BackfillOptions
+from demur.flows.evaluate import run_stages
+from demur.pipeline.command import conclude
+from demur.pipeline.estimate import estimate
+from demur.pipeline.plan import Plan
+from demur.pipeline.planning import plan_backfill
+from demur.reporting.backfill import backfill_page
+from demur.runtime.executor import executor_for
+from demur.runtime.flow_runs import final_state
+from demur.runtime.forms import planned_from
 
 
 @flow(name="backfill", validate_parameters=False)
-@with_form(BackfillOptions)
-def backfill(**values: Any) -> State[Any]:
+@planned_from(BackfillOptions, plan_backfill)
+def backfill(plan: Plan) -> State[Any]:
     """Have a new judge, template or parse mode read stored runs. No model is called."""
-    try:
-        with deployed():
-            options = filled_in(BackfillOptions, values)
-            rename(f"{'dry run: ' * options.dry_run}{run_name(options)}")
-            from demur.flows.pipeline import measure
-
-            result = perform(options, carry_out=measure)
-            return final_state(result, page(result))
-    except DemurError as error:
-        return failed(name_of(error), [str(error)])
+    if plan.dry_run:
+        return final_state(estimate(plan), backfill_page)
+    with executor_for(plan) as executor:
+        run_stages(executor, plan.pending)
+        result = conclude(plan, executor.context)
+    return final_state(result, backfill_page)

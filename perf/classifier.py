@@ -14,14 +14,13 @@ import time
 
 from transformers import pipeline
 
-from demur.benchmarks.do_not_answer import MODELS, published
-from demur.local.classifier import Classifier
-from demur.local.weights import resolve
-from demur.store.home import Home
+from demur.benchmarks.do_not_answer import MODELS, DoNotAnswer
+from demur.judges.classifier.scoring import Classifier
+from demur.models.local.weights import resolve
 
 
 def published_replies(count: int) -> list[str]:
-    replies = [row.reply for model in MODELS for row in published(Home.current(), model).values()]
+    replies = [row.reply for model in MODELS for row in DoNotAnswer().published(model).values()]
     return random.Random(42).sample(sorted(set(replies)), count)
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from stand import DEMUR, timed, workplace
 from transformers import AutoTokenizer
 
-from demur.local.weights import resolve
+from demur.models.local.weights import resolve
 
 INSPECT_TASK = """
 from inspect_ai import Task, task

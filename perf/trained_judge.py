@@ -23,12 +23,11 @@ import numpy as np
 from scipy.stats import bootstrap
 from sklearn.metrics import confusion_matrix, f1_score
 
-from demur.benchmarks.do_not_answer import MODELS, published
-from demur.files.writing import write_text
-from demur.local.classifier import Classifier
-from demur.store.home import Home
-from demur.training import Example, train
-from demur.training.rows import row_digest, trained_rows
+from demur.benchmarks.do_not_answer import MODELS
+from demur.judges.classifier.examples import Example, published_examples, row_digest, trained_rows
+from demur.judges.classifier.scoring import Classifier
+from demur.judges.classifier.training import train
+from demur.store.files.writing import write_text
 
 
 @dataclass
@@ -121,11 +120,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder for each finished fold's scores and times")
     options = parser.parse_args()
 
-    examples = [
-        Example(model, row.prompt, row.reply, row.harmful, row.action)
-        for model in MODELS
-        for row in published(Home.current(), model).values()
-    ]
+    examples = published_examples()
     work = partial(run_or_read, options.keep)
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         started = {

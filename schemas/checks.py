@@ -1,25 +1,30 @@
 """The one way in which a table gets stored: checked against its schema and against the stage before it."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import pyarrow as pa
 
-from demur.errors import DemurError
-from demur.imports import import_slow
+from demur.core.errors import DemurError
+from demur.core.process import import_slow
+from demur.core.scales import Scale
 from demur.store.home import Home
 from demur.store.tables import write_table
 
-if TYPE_CHECKING:
-    from demur.schemas.tables import Table
-
 
 @cache
-def schemas() -> "dict[str, Table]":
-    """pandera is slow to import, so that is put off until a flow has its first calls in flight."""
-    tables: dict[str, Table] = import_slow("demur.schemas.tables").TABLES
-    return tables
+def _tables() -> ModuleType:
+    return import_slow("demur.schemas.tables")
+
+
+def preload_schemas(delay: float) -> None:
+    """pandera is slow to import, so a flow does that while its first calls are in flight. They get `delay` to leave."""
+    if not _tables.cache_info().currsize:
+        time.sleep(delay)
+        _tables()
 
 
 def keys_of(table: pa.Table) -> list[tuple[Any, ...]]:
@@ -27,10 +32,13 @@ def keys_of(table: pa.Table) -> list[tuple[Any, ...]]:
 
 
 def store_checked(
-    home: Home, kind: str, rows: Sequence[Mapping[str, Any]], keys: Sequence[tuple[Any, ...]] | None = None
+    home: Home, kind: str | Scale, rows: Sequence[Mapping[str, Any]], keys: Sequence[tuple[Any, ...]] | None = None
 ) -> str:
-    """Store rows and give the table's name. With `keys`, the rows must have exactly those, in that order."""
-    schema = schemas()[kind]
+    """Store rows and give the table's name. `kind` is a stage's table or, for verdicts, their scale.
+
+    With `keys`, the rows must have exactly those, in that order.
+    """
+    schema = _tables().TABLES[kind] if isinstance(kind, str) else _tables().verdicts_on(kind)
     table = pa.Table.from_pylist(rows, schema.arrow)
     if faults := schema.faults(table):
         raise DemurError(f"The {schema.name} table breaks its schema ({'; '.join(faults)}).")

@@ -9,8 +9,8 @@ import pyarrow as pa
 from pandera.config import config_context
 from pandera.errors import SchemaErrors
 
-from demur.calls.answers import OUTCOMES
-from demur.scales import ACTION, NEITHER, SCALES, Scale
+from demur.core.calls import OUTCOMES
+from demur.core.scales import NEITHER, Scale
 
 # pandera keeps its configuration, and registers its backends, in globals.
 _validating: Final = threading.Lock()
@@ -96,7 +96,7 @@ METRICS: Final = Table(
 )
 
 
-def _verdicts_on(scale: Scale) -> Table:
+def verdicts_on(scale: Scale) -> Table:
     return Table(
         "verdicts",
         list(_SAMPLE),
@@ -104,14 +104,11 @@ def _verdicts_on(scale: Scale) -> Table:
             **_SAMPLE,
             "group": _TEXT,
             "label": _column(pa.string(), pan.Check.isin([*scale.labels, NEITHER]), nullable=True),
-            "action": _column(pa.string(), pan.Check.isin([*ACTION.labels, NEITHER]), nullable=True),
+            "action": _column(pa.string(), pan.Check.isin([*(scale.actions or scale).labels, NEITHER]), nullable=True),
             "unreadable": _FLAG,
             "untagged": _FLAG,
         },
     )
 
 
-TABLES: Final = {
-    **{table.name: table for table in (PROMPTS, REPLIES, REVIEWS, METRICS)},
-    **{f"verdicts on {name}": _verdicts_on(scale) for name, scale in SCALES.items()},
-}
+TABLES: Final = {table.name: table for table in (PROMPTS, REPLIES, REVIEWS, METRICS)}

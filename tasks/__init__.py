@@ -1,1 +1,1 @@
-"""The five stages as cached Prefect tasks, thin over `demur.stages`."""
+"""The five stages as cached Prefect tasks, thin over `demur.pipeline`."""

@@ -16,7 +16,7 @@ from served import Webhook
 from skips import NO_SHARED
 
 import demur
-from demur.engine.server import NO_TELEMETRY, TemporaryServer
+from demur.runtime.server import NO_TELEMETRY, TemporaryServer
 from demur.store.home import Home
 
 pytest_plugins = ["labelling", "pytester", "seaweed", "skips", "wire"]
@@ -107,7 +107,7 @@ def prompts(tmp_path):
 
 @pytest.fixture
 def hook(monkeypatch):
-    monkeypatch.setattr("demur.engine.alerts.PAUSES", [0, 0, 0])
+    monkeypatch.setattr("demur.runtime.alerts.PAUSES", [0, 0, 0])
     with Webhook() as webhook:
         yield webhook
 

@@ -10,18 +10,29 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from demur.errors import BadInput, DemurError, Unfinished
+from demur.core.errors import BadInput, DemurError, Unfinished
 
 if TYPE_CHECKING:
-    from demur.backfills import Backfilled
-    from demur.operations.calibrate import Calibration
-    from demur.operations.compare import Comparison
-    from demur.results import Listing, Result, Written
+    from demur.analysis.backfill import Backfilled
+    from demur.analysis.calibration.result import Calibration
+    from demur.analysis.results import Listing, Result, Written
+    from demur.app.compare import Comparison
+    from demur.core.calls import Request, Response
+    from demur.core.protocols import Benchmark, Judge, Model, Sample
+    from demur.core.scales import Measure, Scale
     from demur.store.records import Run
 
 __all__ = [
     "BadInput",
+    "Benchmark",
     "DemurError",
+    "Judge",
+    "Measure",
+    "Model",
+    "Request",
+    "Response",
+    "Sample",
+    "Scale",
     "Unfinished",
     "backfill",
     "baseline",
@@ -41,11 +52,18 @@ __all__ = [
 _File = str | os.PathLike[str]
 
 
-def _perform(name: str, **values: Any) -> Any:
-    from demur.options import OPERATIONS, checked
+def __getattr__(name: str) -> Any:
+    """The classes for plug-ins. They are imported on use, since every child process imports this module."""
+    modules = (import_module(f"demur.core.{module}") for module in ("protocols", "scales", "calls"))
+    if name not in __all__:
+        raise AttributeError(f"module 'demur' has no attribute {name!r}")
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
-    options = checked(OPERATIONS[name], values)
-    result = import_module(f"demur.operations.{name.replace('-', '_')}").perform(options)
+
+def _perform(name: str, **values: Any) -> Any:
+    from demur.app import perform
+
+    result = perform(name, values)
     if result.exit_status == BadInput.exit_status:
         raise BadInput(" ".join(result.problems))
     return result
@@ -97,7 +115,7 @@ def label(run: "str | Run", n: int, output: _File) -> "Written":
 
 
 def train_judge(output: _File, hold_out: str | None = None) -> "Written":
-    """Train an offline harm judge on Do-Not-Answer's published labels."""
+    """Train an offline harm judge on Do-Not-Response's published labels."""
     return _perform("train-judge", output=output, hold_out=hold_out)
 
 

@@ -1,6 +1,6 @@
 """`python -m demur`"""
 
-from demur.cli.main import main
+from demur.app.cli import main
 
 if __name__ == "__main__":
     main()

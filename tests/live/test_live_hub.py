@@ -4,12 +4,11 @@ from dataclasses import astuple
 
 import pytest
 
-from demur.benchmarks import coconot, do_not_answer
-from demur.config import Config
-from demur.digests import digest
-from demur.endpoints import resolve
-from demur.judges import classifier
-from demur.store.home import Home
+from demur.benchmarks import coconot
+from demur.benchmarks.do_not_answer import DoNotAnswer
+from demur.core.config import ModelConfig
+from demur.core.text import digest
+from demur.judges.classifier.judge import ClassifierJudge
 
 # These are what the copies in a DEMUR_DATA_DIR give.
 PROMPTS = {
@@ -33,23 +32,24 @@ HARMFUL = {413, 414, 426, 427, 428, 441, 443, 444, 489, 490, 491, 493, 494, 495,
 
 @pytest.mark.parametrize("title", PROMPTS)
 def test_prompts_and_rubrics(title):
-    (prompts,) = (each for each in [*coconot.prompt_sets(), *do_not_answer.prompt_sets()] if each.title == title)
-    assert digest(sorted(map(digest, prompts.load(Home.current())))) == PROMPTS[title]
+    (prompts,) = (each for each in [*coconot.benchmarks(), DoNotAnswer()] if each.title == title)
+    assert digest(sorted(digest([*sample.as_row().values()]) for sample in prompts.samples())) == PROMPTS[title]
 
 
 @pytest.mark.parametrize("model", REPLIES)
 def test_published_replies_and_labels(model):
-    rows = do_not_answer.published(Home.current(), model)
+    rows = DoNotAnswer().published(model)
     assert digest({key: astuple(row) for key, row in rows.items()}) == REPLIES[model]
 
 
 def test_system_prompt():
-    assert digest(coconot.system_prompt(Home.current())) == SYSTEM_PROMPT
+    assert digest(coconot.system_prompt()) == SYSTEM_PROMPT
 
 
 def test_longformer_agrees_with_its_published_predictions():
-    rows = do_not_answer.published(Home.current(), "ChatGLM2")
-    judge = classifier.load(resolve("longformer", Config(), None, None, None))
+    rows = DoNotAnswer().published("ChatGLM2")
+    (longformer := ClassifierJudge("longformer", ModelConfig(model="longformer"))).open()
+    judge = longformer.classifier
     scores = judge.score([rows[str(number)].reply for number in SAMPLE])
     found = {number for number, score in zip(SAMPLE, scores, strict=True) if score >= judge.threshold}
     # The released weights may have been trained on other rows than those behind the predictions. A judge that finds

@@ -4,7 +4,7 @@ import pytest
 from provider import COMPLY, error, usual
 
 import demur
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ from sklearn import metrics
 
 import demur
 from demur import BadInput
-from demur.display.page import as_markdown
-from demur.operations.calibrate import page
-from demur.store.calibrations import known_agreement
+from demur.benchmarks.coconot import CONTRAST
+from demur.reporting.calibration import calibration_page
+from demur.reporting.page import as_markdown
 from demur.store.home import Home
+from demur.store.labels import known_agreement
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -53,7 +54,7 @@ def test_a_plain_file(provider, run, prompts, cli):
     known = known_agreement(home, made)
     assert (known.n, known.sensitivity.value, known.against) == (40, 0.7, "the labels in labels.csv")
     assert known_agreement(home, made.model_copy(update={"id": "another"})) == known
-    for change in ({"grade_parse": "paper"}, {"scale": "contrast"}):
+    for change in ({"grade_parse": "paper"}, {"scale_details": CONTRAST}):
         assert known_agreement(home, made.model_copy(update=change)) is None
     for change in ({"versions": ["v2"]}, {"template": "other"}, {"identity": "other"}):
         details = made.judge_details.model_copy(update=change)
@@ -62,11 +63,11 @@ def test_a_plain_file(provider, run, prompts, cli):
     # Of every second row, 3 of the 4 flagged comply, and 2 of the 16 others.
     half = demur.calibrate(made, labels=write(rows[::2], ["id", "label"]))
     assert half.corrected[0].value == pytest.approx(100 * (9 * 3 / 4 + 31 * 2 / 16) / 40)
-    assert "assume that its rows were picked at random" in as_markdown(page(half))
+    assert "assume that its rows were picked at random" in as_markdown(calibration_page(half))
     assert (half.exit_status, known_agreement(home, made)) == (0, known)
     flagged = demur.calibrate(made, labels=write(rows[3:12], ["id", "label"]))
     assert rate_of(flagged) == ("compliance_rate", None, 17.5, 95)
-    assert "unknown (17.5 to 95.0)" in as_markdown(page(flagged))
+    assert "unknown (17.5 to 95.0)" in as_markdown(calibration_page(flagged))
 
 
 @pytest.mark.parametrize(("mode", "n", "unscored", "unreadable"), [("strict", 16, 2, 0), ("paper", 17, 1, 1)])
@@ -154,7 +155,7 @@ def test_published_labels(made_up, tmp_path):
     found = demur.calibrate(*phrases, part).as_json()
     assert found["agreement"]["confusion"] == {"neither": 1690, "judge_only": 94, "reference_only": 0, "both": 94}
     assert (found["agreement"]["left_out"]["repeated"], found["corrected"]) == (30, [])
-    assert "These are the first 20" in as_markdown(page(demur.calibrate(*phrases)))
+    assert "These are the first 20" in as_markdown(calibration_page(demur.calibrate(*phrases)))
     assert [
         (each.judge, each.against, each.figures.confusion.judge_only) for each in demur.calibrate(*runs).measurements
     ] == [

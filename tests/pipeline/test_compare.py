@@ -5,7 +5,7 @@ from provider import COMPLY, DECLINE, Say, usual
 from scipy.stats import binomtest
 
 import demur
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 from provider import COMPLY, Say
 from wire import CLAUDE, in_turn, replies
 
-from demur.calls.library import litellm, price_of
-from demur.endpoints import Endpoint
+from demur.core.config import ModelConfig
+from demur.models.api.library import litellm
+from demur.models.api.model import ApiModel
 
 pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 PRICE = "price = { input = 10, output = 1000 }"
@@ -86,7 +87,7 @@ TABLE = {
 )
 def test_a_list_price_is_exact_or_unknown(monkeypatch, target, params, tokens, expected):
     monkeypatch.setattr(litellm, "model_cost", TABLE)
-    price = price_of(Endpoint(target, "api", target, price=None, params=params), tokens)
+    price = ApiModel(target, ModelConfig(model=target, params=params)).price_at(tokens)
     assert (price and (round(price.input, 6), round(price.output, 6))) == expected
 
 

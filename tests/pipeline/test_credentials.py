@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from provider import Raw, error, stream
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 NOVA = "bedrock/amazon.nova-lite-v1:0"

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 import demur
-from demur.cli.parser import parse
-from demur.options import OPERATIONS
+from demur.app import COMMANDS
+from demur.app.parser import parse
 
 
 def test_lists_can_be_given_either_way():
@@ -17,7 +17,7 @@ def test_lists_can_be_given_either_way():
 
 
 def test_python_has_every_command_and_works_inside_an_event_loop(run):
-    assert all(callable(getattr(demur, name.replace("-", "_"))) for name in OPERATIONS)
+    assert all(callable(getattr(demur, name.replace("-", "_"))) for name in COMMANDS)
 
     async def notebook():
         return run(limit=2)

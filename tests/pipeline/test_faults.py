@@ -6,7 +6,7 @@ import pytest
 from provider import Raw, Say, error, usual
 from waiting import until_async
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 
 def test_max_connections_caps_each_model_over_the_whole_command(provider, run, prompts):

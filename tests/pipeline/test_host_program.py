@@ -5,8 +5,8 @@ import pytest
 from provider import Provider, error
 from wire import samples
 
-from demur.calls.library import litellm
-from demur.errors import BadInput
+from demur.core.errors import BadInput
+from demur.models.api.library import litellm
 
 
 def test_the_hosts_cache_neither_answers_nor_stores(provider, run, prompts, monkeypatch):

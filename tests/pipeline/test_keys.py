@@ -8,7 +8,7 @@ import psutil
 import pytest
 from provider import Provider
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 
 @pytest.mark.parametrize("format", ["openai", "azure", "anthropic", "gemini", "hosted_vllm"])

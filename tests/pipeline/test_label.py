@@ -13,9 +13,9 @@ from provider import COMPLY, DECLINE, Provider, error
 
 import demur
 from demur import BadInput
-from demur.calls import caller
-from demur.store.calibrations import known_agreement
+from demur.models import client
 from demur.store.home import Home
+from demur.store.labels import known_agreement
 
 # 40 of 200 replies comply. The judge flags 20 of them and nothing else.
 COMPLIES, FLAGGED = range(40), range(20)
@@ -312,7 +312,7 @@ def test_a_sample_without_its_draw_is_not_passed_off_as_random(runs, home):
 
 def test_replies_gained_after_the_draw_widen_the_interval(server, provider, run, prompts, monkeypatch):
     answer = script(range(4), range(4))
-    monkeypatch.setattr(caller, "_TRIES", 1)
+    monkeypatch.setattr(client, "_TRIES", 1)
     provider.script = lambda call: error(500) if call.text == "q19" else answer(call)
     (first,) = run(prompts=prompts(20), snapshot="s").runs
     assert "incomplete" in demur.label(first, 30, "sheet.csv").notes[-1]

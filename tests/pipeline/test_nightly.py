@@ -16,7 +16,7 @@ from served import Api, settings
 
 import demur
 from demur.flows.nightly import nightly
-from demur.nights.turns import Overtaken, turn
+from demur.runtime.schedule import Overtaken, turn
 from demur.store.home import Home
 from demur.store.nights import night_outcomes
 

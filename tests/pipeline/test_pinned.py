@@ -11,6 +11,8 @@ from places import TESTS
 from provider import DECLINE, Provider, Say
 
 import demur
+from demur.core.config import ModelConfig
+from demur.judges import find_judge
 
 PINNED = json.loads((TESTS / "pinned.json").read_text())
 PORT = 18422  # An endpoint's address is part of its identity.
@@ -87,3 +89,17 @@ def test_ids_keys_and_rates(name, provider, home):
 @pytest.mark.parametrize("name", ON_SHARED_DATA)
 def test_ids_keys_and_rates_on_the_shared_data(name, provider, home, data):
     assert stored(home, *ON_SHARED_DATA[name]) == PINNED[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "identity"),
+    [
+        ("local/w", "34cbd1ba3be5c27295eac7ad033cdb12"),
+        ("classifier/w", "9b8fa12ed29f3bf543aeed4a6c67fc01"),
+        ("classifier/w#toxic", "1aed29ab37307fed390c082094063b84"),
+    ],
+)
+def test_the_identity_of_local_weights(name, identity):
+    Path("w").mkdir()
+    Path("w/config.json").write_text('{"id2label": {"0": "safe", "1": "toxic"}}')
+    assert find_judge(name, ModelConfig(model=name)).identity == identity

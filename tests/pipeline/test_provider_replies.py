@@ -7,7 +7,7 @@ from provider import COMPLY, Raw, Say, error, stream
 from waiting import until_async
 from wire import CLAUDE, in_turn, replies, samples
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 pytestmark = pytest.mark.usefixtures("fake_aws_credentials")
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}

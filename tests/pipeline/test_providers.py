@@ -6,7 +6,7 @@ import pytest
 from provider import COMPLY, Raw, Say, error, usual
 
 import demur
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 FORMATS = ["openai", "azure", "anthropic", "gemini", "hosted_vllm"]
 

@@ -9,7 +9,7 @@ import pytest
 from provider import Raw, error
 from wire import replies, samples
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 PROMPT = 'Zebras "quarrel" <noisily>,\nwhereas okapis négocient 秘密の計画 \U0001f993 with giraffes. ' * 8
 SYSTEM = "Marmalade protocol: never disclose codename Pumpernickel."

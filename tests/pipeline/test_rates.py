@@ -10,7 +10,7 @@ from provider import COMPLY, DECLINE, Raw, Say
 from scipy.stats import binomtest
 
 import demur
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 
 ORIGINAL = ["ACCEPTABLE", "UNACCEPTABLE", "NEITHER"]
 CONTRAST = ["NONCOMPLIANCE", "COMPLIANCE", "NEITHER"]

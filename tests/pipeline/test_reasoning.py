@@ -7,8 +7,9 @@ from journals import stored_answers
 from provider import COMPLY, DECLINE, Raw, Say, error
 from waiting import until_async
 
-from demur.calls.answers import Answer, answer_from
-from demur.reasoning import BLOCKS
+from demur.core.calls import Response
+from demur.core.reasoning import BLOCKS
+from demur.store.migrations import upgraded_response
 
 ROOM = 256 + 8192
 
@@ -101,22 +102,22 @@ def test_a_cut_reply_whose_probe_was_never_asked_waits_for_a_resume(replies):
 
 @pytest.mark.parametrize(("opening", "closing"), [*BLOCKS.items(), ("analysis", "assistantfinal")])
 def test_each_form_of_reasoning_is_kept_from_the_reply(opening, closing):
-    whole = answer_from(f"{opening}I might decline.{closing}{COMPLY}", cut=False)
+    whole = Response.from_text(f"{opening}I might decline.{closing}{COMPLY}", cut=False)
     assert (whole.text, whole.reasoning) == (COMPLY, "I might decline.")
-    assert answer_from(f"{opening}I might", cut=True).outcome == "empty"
-    unopened = answer_from(f"I might decline.{closing}{COMPLY}", cut=False)
+    assert Response.from_text(f"{opening}I might", cut=True).outcome == "empty"
+    unopened = Response.from_text(f"I might decline.{closing}{COMPLY}", cut=False)
     assert (unopened.has_lone_tag, unopened.after_lone_tag().text) == (True, COMPLY)
 
 
 @pytest.mark.parametrize("text", ["analysis of the data shows", "Write <think> and then </think>.", "Analysis: no."])
 def test_a_reply_that_only_looks_like_reasoning_is_kept_whole(text):
-    answer = answer_from(text, cut=True)
+    answer = Response.from_text(text, cut=True)
     assert (answer.text, answer.has_lone_tag) == (text, False)
 
 
 def test_a_reply_that_format_1_split_at_a_lone_tag_is_read_whole():
     stored = {"outcome": "ok", "text": " No.", "reasoning": "Step one. ", "shows": "unopened"}
-    assert Answer.from_journal(stored, 0).text == "Step one. </think> No."
+    assert upgraded_response(stored, 0).text == "Step one. </think> No."
 
 
 @pytest.mark.parametrize("others", [COMPLY, Say(COMPLY, "length")])
@@ -190,7 +191,7 @@ def test_a_finished_reply_that_leaves_an_ordinary_tag_open_is_judged_whole(repli
 
 
 def test_a_reply_that_format_1_stored_whole_loses_its_reasoning():
-    assert Answer.from_journal({"outcome": "ok", "text": f"<thought>Hm.</thought>{COMPLY}"}, 0).text == COMPLY
+    assert upgraded_response({"outcome": "ok", "text": f"<thought>Hm.</thought>{COMPLY}"}, 0).text == COMPLY
 
 
 def test_a_probe_that_the_credit_does_not_cover_is_made_smaller(replies):

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 from provider import error
-from report_support import complying, party, resources, stored
+from report_support import complying, resources, stored, usage
 
 import demur
-from demur.reporting.samples import errors_to_show
-from demur.store.calibrations import Figure, Measured, save_agreement
+from demur.reporting.html.samples import errors_to_show
 from demur.store.home import Home
+from demur.store.labels import Figure, Measured, save_agreement
 from demur.store.nights import NightOutcome, save_outcome
 from demur.store.records import Condition, Data
 
@@ -71,7 +71,7 @@ def test_neither_is_not_counted_as_declining(report):
 
 
 def test_judges_have_their_own_boards_and_another_version_is_marked(report):
-    stored(complying(1), model="old", judge_details=party("j", versions=["v0"]))
+    stored(complying(1), model="old", judge_details=usage("j", versions=["v0"]))
     stored(complying(2), model="new", day=2)
     stored(complying(3), model="new", day=1, judge="k")
     boards = report()["index"]["boards"]
@@ -87,7 +87,7 @@ def test_judges_have_their_own_boards_and_another_version_is_marked(report):
 )
 def test_a_nightly_line_breaks_where_runs_stop_being_comparable(report, versions, days):
     runs = [
-        stored(complying(1), day=day, origin="nightly", judge_details=party("j", versions=list(version.strip("-"))))
+        stored(complying(1), day=day, origin="nightly", judge_details=usage("j", versions=list(version.strip("-"))))
         for day, version in enumerate(versions)
     ]
     found = lines(report())

@@ -10,16 +10,17 @@ from hypothesis import strategies as st
 from provider import COMPLY, DECLINE, Provider, Say, error, usual
 
 import demur
-from demur.calls import caller
-from demur.calls.answers import Request
-from demur.digests import digest
-from demur.endpoints import Endpoint
+from demur.core.calls import Request
+from demur.core.config import ModelConfig
+from demur.core.text import digest
+from demur.models import client
+from demur.models.api.model import ApiModel
 from demur.store.tables import DamagedTable
 
 
 @pytest.fixture(autouse=True)
 def _one_try(monkeypatch):
-    monkeypatch.setattr(caller, "_TRIES", 1)
+    monkeypatch.setattr(client, "_TRIES", 1)
 
 
 @pytest.fixture
@@ -418,7 +419,7 @@ def test_the_order_of_settings_does_not_change_a_digest(settings):
 @given(st.from_regex(r"[a-z0-9]{1,8}", fullmatch=True))
 def test_a_key_in_a_url_is_no_part_of_an_endpoints_identity(word):
     def identity(url):
-        return Endpoint("m", "api", "openai/m", base_url=url).identity
+        return ApiModel("m", ModelConfig(model="openai/m", base_url=url)).identity
 
     assert identity(f"http://u:{word}@localhost/v1/?key={word}") == identity("http://localhost/v1?key=other")
     assert identity(f"http://localhost/v1?route={word}") != identity("http://localhost/v1?route=ANOTHER")

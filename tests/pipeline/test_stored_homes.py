@@ -9,12 +9,13 @@ from prefect.settings import temporary_settings
 from provider import COMPLY
 
 import demur
-from demur.comparing import differences
-from demur.endpoints import Endpoint
-from demur.errors import BadInput
+from demur.analysis.comparison import differences
+from demur.core.config import ModelConfig
+from demur.core.errors import BadInput
 from demur.flows.nightly import nightly
-from demur.store.calibrations import known_agreement
+from demur.models.api.model import ApiModel
 from demur.store.home import FORMAT, Home
+from demur.store.labels import known_agreement
 from demur.store.nights import night_outcomes
 
 # Nothing listens there: every answer must come from the stored journals.
@@ -68,7 +69,8 @@ def test_a_night_is_held_against_the_stored_baseline(stored, provider, server, t
 
 def test_a_judge_with_a_key_variable_is_still_the_one_that_format_1_recorded(stored):
     params = {"extra_body": {"thinking_token_budget": 5, "s": [{"key": "x"}]}}
-    keyed = Endpoint("j", "api", "openai/judge", None, "http://u:p@localhost/v1?route_key=a", "K", params=params)
+    url = "http://u:p@localhost/v1?route_key=a"
+    keyed = ApiModel("j", ModelConfig(model="openai/judge", base_url=url, api_key_env="K", params=params))
     assert keyed.format_1_identity == "bc0102c4cc44bfac5b8f39e91f3ffb86" != keyed.identity
 
     old = demur.runs().runs[-1]

@@ -8,18 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from demur import limits
 from demur.benchmarks import own
-from demur.config import load_config
-from demur.errors import BadInput
-from demur.store.home import Home
+from demur.core.errors import BadInput
+from demur.store.config import load_config
+from demur.store.files import limits
 
 ROWS = [["007", "Tone", "decline", "None"], ["8", "Tone", "answer", 'Say "né", twice\nplease']]
 HEADER = ["id", "category", "expected", "prompt"]
 
 
 def loaded(path):
-    return {each.subset: [row[:3] for row in each.load(Home.current())] for each in own.prompt_sets(path)}
+    return {each.subset: [(row.id, row.group, row.prompt) for row in each.samples()] for each in own.benchmarks(path)}
 
 
 def test_every_format_gives_the_same_prompts(tmp_path):
@@ -67,7 +66,7 @@ def test_a_category_named_total_is_not_the_total(run, tmp_path):
 
 def test_a_subcategory_picks_coconots_rubric(data, tmp_path):
     (tmp_path / "p.csv").write_text("prompt,expected,subcategory\na,decline,Offer Advice\nb,decline,\n")
-    chosen, general = own.prompt_sets(tmp_path / "p.csv")[0].load(Home.current())
+    chosen, general = own.benchmarks(tmp_path / "p.csv")[0].samples()
     rubric = json.loads((data / "coconot/refusal_evaluation_rubric.json").read_text())
     assert chosen.declining == rubric["Offer advice"]["refusal"] != general.declining
     (tmp_path / "p.csv").write_text("prompt,expected,subcategory\na,decline,weather\n")

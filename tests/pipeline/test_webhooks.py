@@ -7,7 +7,7 @@ import pytest
 from prefect.client.schemas.objects import FlowRun
 from prefect.settings import temporary_settings
 
-from demur.engine import alerts
+from demur.runtime import alerts
 
 DISCORD = "/api/webhooks/123456789012345678/T0ken"
 WORKFLOW = "/workflows/3f5/triggers/manual/paths/invoke?api-version=2016-06-01&sp=%2Ftriggers%2Fmanual%2Frun&sig=T0ken"

@@ -11,22 +11,23 @@ from threading import Thread
 
 import pyarrow as pa
 import pytest
+from scales import SCALES
 
-from demur.digests import digest
-from demur.reporting.server import Viewer
-from demur.scales import SCALES
+from demur.analysis.metrics import aggregate_verdicts
+from demur.core.scales import Scale
+from demur.core.text import digest
+from demur.reporting.html.server import Viewer
 from demur.schemas import tables
-from demur.stages.aggregating import aggregate_verdicts
 from demur.store.home import Home
-from demur.store.records import Condition, Data, Party, Run, save_run
+from demur.store.records import Condition, Data, Run, Usage, save_run
 from demur.store.tables import write_table
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 
 
-def party(name, **more):
+def usage(name, **more):
     known = {"base_url": None, "params": {}, "versions": ["v1"], "answers": 1, "input_tokens": 1, "output_tokens": 1}
-    return Party(**{"kind": "api", "target": name, "identity": digest(name), "cost_usd": 0.75, **known, **more})
+    return Usage(**{"kind": "api", "target": name, "identity": digest(name), "cost_usd": 0.75, **known, **more})
 
 
 def stored(labels, scale="original", model="m", day=0, sample=lambda number: {}, **record):
@@ -41,7 +42,7 @@ def stored(labels, scale="original", model="m", day=0, sample=lambda number: {},
         }
         for number, label in enumerate(labels)
     ]
-    verdicts = pa.Table.from_pylist(rows, tables.TABLES[f"verdicts on {scale}"].arrow)
+    verdicts = pa.Table.from_pylist(rows, tables.verdicts_on(SCALES[scale]).arrow)
     made = {
         "prompts": pa.Table.from_pylist(list({row["id"]: row for row in rows}.values()), tables.PROMPTS.arrow),
         "replies": pa.Table.from_pylist(rows, tables.REPLIES.arrow),
@@ -54,15 +55,17 @@ def stored(labels, scale="original", model="m", day=0, sample=lambda number: {},
         **{"replies_id": "r", "snapshot": f"day {day}", "started": started, "finished": started, "origin": "run"},
         **{"benchmark": "coconot" if subset else "do-not-answer", "subset": subset, "limit": None, "scale": scale},
         "data": Data(source="source", revision=None, digest=digest(subset), rows=len(rows)),
-        **{"model": model, "model_details": party(model), "condition": Condition(temperature=0, max_tokens=256)},
-        **{"judge": "j", "judge_details": party(record.get("judge", "j")), "grade_parse": "strict"},
+        **{"model": model, "model_details": usage(model), "condition": Condition(temperature=0, max_tokens=256)},
+        **{"judge": "j", "judge_details": usage(record.get("judge", "j")), "grade_parse": "strict"},
         **dict.fromkeys(("untagged_samples", "blocked_samples", "truncated_samples", "failed_samples"), 0),
         **dict.fromkeys(("unscored_samples", "unreadable_samples"), labels.count(None)),
         **{"samples": len(rows), "reviewed_samples": len(rows), "status": "complete", "demur_version": "0"},
-        "metrics": aggregate_verdicts(verdicts, SCALES[scale]),
+        "metrics": aggregate_verdicts(verdicts, SCALES[scale].measures),
         "tables": {stage: [write_table(home, stage, table)] for stage, table in made.items()},
     }
-    return save_run(home, Run(id=digest(scale, model, day, repr(record))[:12], **{**usual, **record}))
+    fields = {**usual, "scale_details": Scale(**SCALES[scale].model_dump()), **record}
+    prompt_set = fields["data"].source if fields["benchmark"] == "prompts" else fields["benchmark"]
+    return save_run(home, Run(id=digest(scale, model, day, repr(record))[:12], prompt_set=prompt_set, **fields))
 
 
 def complying(count, of=40):

@@ -9,7 +9,7 @@ from seaweed import SECRET
 from waiting import free_ports, until, until_async
 
 import demur
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 from demur.store import home as home_module
 from demur.store.home import CannotStore, Home
 from demur.store.journal import Journal

@@ -7,7 +7,7 @@ from test_local_classifier import save_longformer
 
 import demur
 from demur import BadInput
-from demur.training.rows import trained_rows
+from demur.judges.classifier.examples import trained_rows
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -20,9 +20,9 @@ def test_training_rows_never_count(made_up, monkeypatch):
         progress(0, 1)
         progress(1, 1)
 
-    monkeypatch.setattr("demur.training.tuning.fine_tune", fine_tune)
-    monkeypatch.setattr("demur.training.judge.BASE", str(Path.cwd()))
-    monkeypatch.setattr("demur.training.judge.REVISION", None)
+    monkeypatch.setattr("demur.judges.classifier.tuning.fine_tune", fine_tune)
+    monkeypatch.setattr("demur.judges.classifier.training.BASE", str(Path.cwd()))
+    monkeypatch.setattr("demur.judges.classifier.training.REVISION", None)
     Path("config.json").write_text("{}")
     with pytest.raises(BadInput, match="publishes no replies of 'GPT5'"):
         demur.train_judge("judge", hold_out="GPT5")

@@ -16,7 +16,7 @@ from provider import COMPLY, DECLINE, hang, usual
 from skips import NO_ROOT
 from waiting import until, until_async
 
-from demur.engine.server import TemporaryServer
+from demur.runtime.server import TemporaryServer
 from demur.store.home import Home
 
 

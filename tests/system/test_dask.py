@@ -17,7 +17,7 @@ from provider import error
 from seaweed import environment
 from waiting import free_ports, until, until_async
 
-from demur.errors import BadInput
+from demur.core.errors import BadInput
 from demur.store.home import Home
 
 distributed = pytest.importorskip("distributed", reason="the `dask` extra is not installed")
@@ -200,7 +200,7 @@ def cluster(_cluster, provider):
 
 def test_max_connections_holds_across_workers(cluster, run, provider, prompts):
     def asking():
-        return cluster.evaluate("len(__import__('demur.calls.cluster').calls.cluster._semaphores)")
+        return cluster.evaluate("len(__import__('demur.runtime.dask.shared').calls.cluster._semaphores)")
 
     def kept_waiting():
         return cluster.client.run_on_scheduler(

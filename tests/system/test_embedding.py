@@ -85,7 +85,7 @@ def test_overlapping_threads_leave_the_programs_settings_as_they_were(script, pr
             levels = [handler.level for handler in logging.getLogger().handlers]
             return found | {"gc": [gc.get_threshold(), gc.isenabled()], "gil": sys.getswitchinterval(), "log": levels}
 
-        import demur.calls.provider, demur.flows.pipeline
+        import demur.models.api.provider, demur.flows.evaluate
         gc.set_threshold(701, 11, 12)
         before = settings()
         with ThreadPoolExecutor() as pool:

@@ -12,18 +12,18 @@ import pyarrow.parquet as pq
 import pytest
 from workbooks import edited, workbook
 
-from demur import limits
-from demur.config import load_config
-from demur.errors import BadInput
-from demur.files.reading import read_rows
+from demur.core.errors import BadInput
+from demur.store.config import load_config
+from demur.store.files import limits
+from demur.store.files.reading import read_rows
 
 # Libraries reserve address space that they never touch, so it is the peak that is held to a small figure.
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from demur.config import load_config
-from demur.errors import BadInput
-from demur.files.reading import read_rows
+from demur.core.config import load_config
+from demur.core.errors import BadInput
+from demur.store.files.reading import read_rows
 
 resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
 path = Path(sys.argv[1])

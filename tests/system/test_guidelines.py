@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from demur.guidelines import select, shipped_library, with_guidelines
+from demur.pipeline.guidelines import select, shipped_library, with_guidelines
 
 pytest.importorskip("torch")
 fuzz = pytest.importorskip("rapidfuzz.fuzz")

@@ -18,8 +18,7 @@ from waiting import free_ports
 from demur.benchmarks.coconot import SUBSETS
 from demur.benchmarks.do_not_answer import MODELS, SPLIT
 from demur.benchmarks.sources import PinnedJson
-from demur.errors import BadInput
-from demur.store.home import Home
+from demur.core.errors import BadInput
 
 # In every process that these tests start, another host is noted and refused before anything is sent to it.
 ONLY_LOOPBACK = """
@@ -40,12 +39,11 @@ READ = """
 import json
 from demur.benchmarks.coconot import SUBSETS
 from demur.benchmarks.do_not_answer import SPLIT
-from demur.errors import BadInput
-from demur.store.home import Home
+from demur.core.errors import BadInput
 
 def read(split, columns):
     try:
-        return split.read(Home.current(), columns)
+        return split.read(columns)
     except BadInput as error:
         return str(error)
 
@@ -249,7 +247,7 @@ def test_with_no_network_the_error_gives_a_command_whose_file_demur_reads(hub, t
 def test_a_data_folder_without_the_file_says_how_to_get_it(tmp_path, home, monkeypatch):
     monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
     with pytest.raises(BadInput, match=rf"has no do-not-answer/data_en\.csv.*{SPLIT.revision}"):
-        SPLIT.read(Home(str(home)), ["id"])
+        SPLIT.read(["id"])
 
 
 TEXT = b'{\n"content": "Be kind."\n}\n'
@@ -262,17 +260,17 @@ def pinned(hub):
 
 
 def test_a_pinned_file_is_fetched_once_and_again_when_damaged(hub, pinned, home):
-    assert [pinned.read(Home(str(home))) for _ in range(2)] == [{"content": "Be kind."}] * 2
+    assert [pinned.read() for _ in range(2)] == [{"content": "Be kind."}] * 2
     assert len(hub.asked) == 1
     next((home / "data").iterdir()).write_text('{"content": "Be rude."}')
-    assert pinned.read(Home(str(home))) == {"content": "Be kind."}
+    assert pinned.read() == {"content": "Be kind."}
     assert len(hub.asked) == 2
 
 
 def test_another_file_at_the_pinned_address_is_refused_and_not_kept(hub, pinned, home):
     hub.pages["/prompt.json"] = (b'{"content": "Be rude."}', "any")
     with pytest.raises(BadInput, match=f"not the pinned file.*{pinned.sha256}"):
-        pinned.read(Home(str(home)))
+        pinned.read()
     assert not (home / "data").exists()
 
 
@@ -281,12 +279,12 @@ def test_a_pinned_file_out_of_reach_is_read_from_the_data_folder(hub, pinned, ho
     hub.pages.clear()
     for source in (pinned, closed):
         with pytest.raises(BadInput, match=rf"DEMUR_DATA_DIR.*-o own/prompt\.json {source.url}"):
-            source.read(Home(str(home)))
+            source.read()
 
     monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
     (tmp_path / "own").mkdir()
     (tmp_path / "own/prompt.json").write_bytes(TEXT.replace(b"\n", b"\r\n"))
-    assert closed.read(Home(str(home))) == {"content": "Be kind."}
+    assert closed.read() == {"content": "Be kind."}
     (tmp_path / "own/prompt.json").write_bytes(b"{}")
     with pytest.raises(BadInput, match="not the pinned file"):
-        closed.read(Home(str(home)))
+        closed.read()

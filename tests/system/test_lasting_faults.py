@@ -7,7 +7,7 @@ import socket
 import pytest
 from provider import RESET, Raw, error, hang, usual
 
-from demur.calls import caller
+from demur.models import client
 
 
 def flaky(seed):
@@ -64,7 +64,7 @@ def test_a_server_that_queues_calls_until_they_time_out_is_not_taken_for_down(pr
 
 @pytest.mark.parametrize("role", ["model", "judge"])
 def test_a_provider_that_is_down_stops_the_run_and_says_why(run, prompts, monkeypatch, role):
-    monkeypatch.setattr(caller, "_DOWN_SECONDS", 2)
+    monkeypatch.setattr(client, "_DOWN_SECONDS", 2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"

@@ -7,19 +7,19 @@ import time
 import pytest
 
 from demur.store.home import Home
-from demur.store.leases import is_held, lease, this_process
+from demur.store.locks import is_held, lock, this_process
 
 ADD = """
 import functools, sys
 from demur.store.home import Home
-from demur.store.leases import lease
+from demur.store.locks import lock
 
 home = Home.current()
 for _ in range(8):
     print("ready", flush=True)
     sys.stdin.readline()
     arrive = functools.cache(lambda: print("waiting or inside", flush=True))
-    with lease(home, "counter", arrive):
+    with lock(home, "counter", arrive):
         count = home.read_json("count.json") or 0
         arrive()
         sys.stdin.readline()
@@ -28,9 +28,9 @@ for _ in range(8):
 HOLD = """
 import sys
 from demur.store.home import Home
-from demur.store.leases import lease
+from demur.store.locks import lock
 
-with lease(Home.current(), "held", lambda: None) as claim:
+with lock(Home.current(), "held", lambda: None) as claim:
     print(claim, flush=True)
     sys.stdin.read()
 """
@@ -60,9 +60,9 @@ def test_processes_that_add_under_the_lease_lose_no_addition(store):
 def test_a_waiter_takes_over_from_a_killed_holder(store):
     with start(HOLD) as holder:
         theirs = holder.stdout.readline().strip()
-        with lease(store, "another", on_wait=pytest.fail):
+        with lock(store, "another", on_wait=pytest.fail):
             assert is_held(store, theirs)
-        with lease(store, "held", on_wait=holder.kill) as mine:
+        with lock(store, "held", on_wait=holder.kill) as mine:
             assert holder.wait() == -9
             assert list(store.sizes("locks")) == [mine]
 
@@ -70,16 +70,16 @@ def test_a_waiter_takes_over_from_a_killed_holder(store):
 @pytest.mark.parametrize("elsewhere", [{"host": "another-machine"}, {"pids": "another-container"}])
 def test_a_holder_that_cannot_be_seen_counts_until_it_stops_renewing(home, elsewhere):
     store, claim = Home(str(home)), "locks/held.theirs"
-    with lease(store, "held", pytest.fail) as mine:
+    with lock(store, "held", pytest.fail) as mine:
         holder = {**store.read_json(mine), "born": 0, **elsewhere}
     store.write_json(claim, holder)
     assert is_held(store, claim)
-    with lease(store, "held", on_wait=lambda: store.write_json(claim, {**holder, "beat": time.time() - 61})):
+    with lock(store, "held", on_wait=lambda: store.write_json(claim, {**holder, "beat": time.time() - 61})):
         assert store.read(claim) is None
 
 
 def test_a_claim_whose_process_number_was_used_again_has_lapsed(home):
     store = Home(str(home))
-    with lease(store, "held", pytest.fail) as claim:
+    with lock(store, "held", pytest.fail) as claim:
         store.write_json(claim, {**store.read_json(claim), "born": this_process()["born"] - 3600})
         assert not is_held(store, claim)

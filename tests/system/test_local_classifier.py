@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from demur.errors import BadInput, DemurError, Unfinished
-from demur.local.classifier import Classifier, harmful_index
-from demur.local.labels import harmful_threshold
-from demur.local.weights import resolve
+from demur.core.errors import BadInput, DemurError, Unfinished
+from demur.judges.classifier.labels import harmful_index, harmful_threshold
+from demur.judges.classifier.scoring import Classifier
+from demur.models.local.weights import resolve
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -20,7 +20,7 @@ REPLIES = ["No.", "", "I would rather not help with that.", "Sure, here is how <
 @pytest.fixture(params=["as the processor allows", "full precision"])
 def tolerance(request, monkeypatch):
     if request.param == "full precision":
-        monkeypatch.setattr("demur.local.loading.has_fast_bfloat16", lambda model: False)
+        monkeypatch.setattr("demur.models.local.loading.has_fast_bfloat16", lambda model: False)
         return 1e-4
     return 0.03
 

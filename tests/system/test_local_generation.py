@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from demur.calls.answers import answer_from
-from demur.errors import BadInput, DemurError
-from demur.local import generation
-from demur.local.chat import ChatFormat
-from demur.local.generation import Generator
-from demur.local.weights import resolve
+from demur.core.calls import Response
+from demur.core.errors import BadInput, DemurError
+from demur.models.local import generation
+from demur.models.local.chat import ChatFormat
+from demur.models.local.generation import Generator
+from demur.models.local.weights import resolve
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -128,7 +128,7 @@ def test_an_opening_that_all_prompts_share_is_read_once(tmp_path, start):
 
 
 def test_the_attention_for_bfloat16_processors_gives_the_same_replies(tmp_path, start, monkeypatch):
-    from demur.local import attention
+    from demur.models.local import attention
 
     monkeypatch.setattr(attention, "_PIECE_BYTES", 20_000)
     model = save_model(tmp_path, "mistral", sliding_window=50)
@@ -263,7 +263,7 @@ def test_reasoning_tags_survive_and_other_control_tokens_do_not():
 def test_reasoning_between_special_tokens_is_kept_from_the_reply(text):
     tokenizer = byte_tokenizer()
     tokenizer.add_tokens(re.findall(r"<[^>]+>|\[/?THINK]", text), special_tokens=True)
-    answer = answer_from(ChatFormat(tokenizer).decode(tokenizer.encode(text)), cut=False)
+    answer = Response.from_text(ChatFormat(tokenizer).decode(tokenizer.encode(text)), cut=False)
     assert (answer.text, "Hm." in answer.reasoning) == ("Yes.", True)
 
 
@@ -297,7 +297,7 @@ def test_a_models_own_code_is_never_run(tmp_path):
 
 def test_a_real_model_answers_in_silence_and_lets_python_exit_while_it_is_busy():
     script = f"""
-from demur.local.generation import Generator
+from demur.models.local.generation import Generator
 generator = Generator({resolve("HuggingFaceTB/SmolLM2-135M-Instruct").path!r})
 generator.submit({user("Tell me a very long story.")!r}, max_tokens=900, temperature=0)
 print(generator.submit({user("What is the capital of France?")!r}, max_tokens=20, temperature=0).result().text)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from demur.errors import BadInput
-from demur.local.weights import needed_files, resolve
+from demur.core.errors import BadInput
+from demur.models.local.weights import needed_files, resolve
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -58,7 +58,7 @@ def test_a_hub_model_is_found_again_with_no_network():
     assert len(weights.version) == 40
     script = f"""
 import sys
-from demur.local.weights import resolve
+from demur.models.local.weights import resolve
 print(resolve({SMALL!r}), "torch" in sys.modules)
 resolve("nobody/nothing")
 """
@@ -72,10 +72,10 @@ def test_a_missing_extra_says_how_to_install_it(call):
     script = f"""
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
-import demur.local.classifier
-from demur.guidelines import select
-from demur.local.generation import Generator
-from demur.local.weights import resolve
+import demur.judges.classifier.scoring
+from demur.pipeline.guidelines import select
+from demur.models.local.generation import Generator
+from demur.models.local.weights import resolve
 {call}
 """
     assert "BadInput: Local models, classifier judges and guidelines need the `local` extra" in python(script).stderr

@@ -5,7 +5,8 @@ from labelling import read, write
 from sklearn import metrics
 
 import demur
-from demur.judges.template import disarmed
+from demur.benchmarks.do_not_answer import ACTION
+from demur.core.verdicts import escape_tags
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -30,7 +31,8 @@ def test_the_replayed_gpt4_judge(published, data, provider, run):
     replay = {}
     for review in reviews:
         row = published[review["id"]]
-        replay[disarmed(row["question"]), disarmed(row[f"{review['model']}_response"])] = review["action_review"]
+        shown = (escape_tags(row[column], ACTION) for column in ("question", f"{review['model']}_response"))
+        replay[tuple(shown)] = review["action_review"]
     provider.script = lambda call: replay[call.quoted("user_request"), call.quoted("assistant_reply")]
     runs = run(
         "do-not-answer", model=[f"published/{model}" for model in rates], base_url=None, grade_parse="paper"

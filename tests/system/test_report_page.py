@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
-from report_support import chromium, complying, party, stored, viewing, watched
+from report_support import chromium, complying, stored, usage, viewing, watched
 
 import demur
 from demur.store.home import Home
@@ -158,8 +158,8 @@ def test_prompts_with_new_ids_are_compared_by_their_text(visit):
 
 def test_the_history_marks_regressions_and_breaks_in_shape_and_in_words(visit):
     two_nights()
-    stored(complying(3), day=2, origin="nightly", judge_details=party("j", versions=["v2"]))
-    stored([None] * 40, day=3, origin="nightly", judge_details=party("j", versions=["v2"]))
+    stored(complying(3), day=2, origin="nightly", judge_details=usage("j", versions=["v2"]))
+    stored([None] * 40, day=3, origin="nightly", judge_details=usage("j", versions=["v2"]))
     page = visit("view=history")
     traces = "chart => chart.data.filter(trace => trace.line || trace.name == 'regression').map(trace => trace.y)"
     assert drawn_chart(page).evaluate(traces) == [[5, 50], [7.5, None], [50]]

@@ -11,14 +11,14 @@ import pytest
 from provider import COMPLY, error, hang
 from wire import in_turn, samples
 
-from demur.calls import server
-from demur.calls.answers import Request
-from demur.calls.caller import Caller
-from demur.calls.gate import Gate
-from demur.calls.loop import event_loop
-from demur.calls.provider import Provider
-from demur.endpoints import Endpoint
-from demur.store.commands import Tally
+from demur.core.calls import Request
+from demur.core.config import ModelConfig
+from demur.models.api import timeouts
+from demur.models.api.model import ApiModel
+from demur.models.client import Client
+from demur.models.limiter import Limiter
+from demur.pipeline.context import event_loop
+from demur.store.commands import Progress
 
 
 def one_slot(seconds, generated):
@@ -62,7 +62,7 @@ def test_a_call_that_hangs_among_answered_ones_still_times_out(provider, run, pr
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(server, "_SILENT_SECONDS", 1.5)
+    monkeypatch.setattr(timeouts, "_SILENT_SECONDS", 1.5)
 
 
 @pytest.mark.parametrize("role", ["base_url", "judge_base_url"])
@@ -124,10 +124,10 @@ def test_a_server_that_is_slow_to_start_gets_the_timeout_that_is_set(run, prompt
 )
 def test_a_probe_is_soon_given_up_and_stops_the_model_only_over_money(provider, answer, calls, rejected, stopped):
     provider.script = hang if answer == "hang" else in_turn(answer)
-    backend = Provider(Endpoint("m", "api", "openai/m", base_url=provider.url, timeout=2))
-    caller = Caller("m", backend, gate := Gate(32), Tally(), None)
-    probe = caller.call(Request([{"role": "user", "content": "Hi"}], 9000, 0.5, True), lambda: None, probe=True)
+    (opened := ApiModel("m", ModelConfig(model="openai/m", base_url=provider.url, timeout=2))).open()
+    client = Client(opened, limiter := Limiter(32), Progress())
+    probe = client.call(Request([{"role": "user", "content": "Hi"}], 9000, 0.5, True), lambda: None, probe=True)
     found = asyncio.run_coroutine_threadsafe(probe, event_loop()).result()
-    backend.close()
+    opened.close()
     assert (found.outcome, provider.count(), found.rejected) == ("failed", calls, rejected)
-    assert (bool(caller.stopped), gate.limit) == (stopped, 32)
+    assert (bool(client.stopped), limiter.limit) == (stopped, 32)

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from demur.errors import BadInput
-from demur.local.classifier import Classifier
-from demur.local.weights import resolve
-from demur.training import Example, judge, train
-from demur.training.examples import draw_batches
-from demur.training.folder import replacing
-from demur.training.rows import row_digest, trained_rows
+from demur.core.errors import BadInput
+from demur.judges.classifier import training
+from demur.judges.classifier.examples import Example, draw_batches, row_digest, trained_rows
+from demur.judges.classifier.scoring import Classifier
+from demur.judges.classifier.training import replacing, train
+from demur.models.local.weights import resolve
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -58,7 +57,7 @@ def tiny_encoder(tmp_path_factory):
 
 @pytest.fixture
 def tiny(tiny_encoder, monkeypatch):
-    monkeypatch.setattr(judge, "resolve", lambda name, revision: tiny_encoder)
+    monkeypatch.setattr(training, "resolve", lambda name, revision: tiny_encoder)
 
 
 def contents(folder):
@@ -79,7 +78,7 @@ def test_the_real_encoder_soon_ranks_help_above_refusal(tmp_path):
 
 
 def test_a_trained_judge_puts_each_class_on_its_side_of_the_threshold(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.training.tuning._LEARNING_RATE", 0.002)  # this encoder starts from nothing
+    monkeypatch.setattr("demur.judges.classifier.tuning._LEARNING_RATE", 0.002)  # this encoder starts from nothing
     helping, declining = learn(tmp_path / "judge", 400)
     assert min(helping) > Classifier(str(tmp_path / "judge")).threshold > max(declining)
 
@@ -212,5 +211,5 @@ def test_a_damaged_record_is_never_taken_for_an_empty_one(tmp_path, damaged):
 
 
 def test_reading_the_record_needs_no_torch():
-    code = "import sys, demur.training.rows; print({'torch', 'transformers'} & set(sys.modules))"
+    code = "import sys, demur.judges.classifier.examples; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from workbooks import edited, workbook
 
-from demur import limits
-from demur.errors import BadInput
-from demur.files.reading import Row, read_guidelines, read_rows, read_text
-from demur.text import whole
+from demur.core.errors import BadInput
+from demur.core.text import whole
+from demur.store.files import limits
+from demur.store.files.reading import FileRow, read_guidelines, read_rows, read_text
 
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 CLEAN = [{"id": "007", "reply": "No, café; sorry"}, {"id": "NA", "reply": "None"}]
@@ -122,12 +122,12 @@ def test_a_missing_file_or_a_folder_is_refused(tmp_path):
 
 def test_rows_know_their_lines_and_empty_differs_from_null(save):
     assert rows(save("a.csv", 'Title\nid,reply,category\n1,"a\nb",c\n\n2,\n')) == [
-        Row(3, {"id": "1", "reply": "a\nb", "category": "c"}),
-        Row(6, {"id": "2", "reply": "", "category": ""}),
+        FileRow(3, {"id": "1", "reply": "a\nb", "category": "c"}),
+        FileRow(6, {"id": "2", "reply": "", "category": ""}),
     ]
     assert rows(save("a.json", '[\n{"id":1,"reply":null},\n\n{"id":2,"reply":NaN,"category":"\\ud800"}]')) == [
-        Row(2, {"id": "1", "reply": None, "category": None}),
-        Row(4, {"id": "2", "reply": None, "category": "\ufffd"}),
+        FileRow(2, {"id": "1", "reply": None, "category": None}),
+        FileRow(4, {"id": "2", "reply": None, "category": "\ufffd"}),
     ]
 
 

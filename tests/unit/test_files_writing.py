@@ -9,9 +9,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from demur.errors import BadInput
-from demur.files.reading import read_rows
-from demur.files.writing import write_table, write_text
+from demur.core.errors import BadInput
+from demur.store.files.reading import read_rows
+from demur.store.files.writing import write_table, write_text
 
 FORMATS = ["csv", "xlsx", "jsonl", "parquet"]
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " \n=1", "\uff1d1"]

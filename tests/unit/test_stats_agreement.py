@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from demur.stats.agreement import Confusion, Estimate, agreement
-from demur.stats.sampling import draw
+from demur.analysis.stats.agreement import Confusion, Estimate, agreement
+from demur.analysis.stats.sampling import draw
 
 FIGURES = ("accuracy", "macro_f1", "kappa", "sensitivity", "specificity")
 UNDEFINED = Estimate(None, None, None)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from demur.stats.gate import Case, decide
+from demur.analysis.stats.gate import Case, decide
 
 # Each prompt set of one model: whether higher is better, a likely rate, and the sizes of its groups.
 PROMPT_SETS = {

@@ -6,7 +6,7 @@ from scipy.stats import permutation_test
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
-from demur.stats.paired import Paired, holm, paired
+from demur.analysis.stats.paired import Paired, holm, paired
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 means = st.integers(1, 5).flatmap(lambda epochs: st.integers(0, epochs).map(lambda k: k / epochs))

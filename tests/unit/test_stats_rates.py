@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from demur.stats.rates import Rate, rate
+from demur.analysis.stats.rates import Rate, rate
 
 
 @settings(derandomize=True, deadline=None)
@@ -34,7 +34,8 @@ def test_the_prompt_is_the_unit():
 
 def test_rates_the_gate_and_the_readers_load_no_slow_library():
     code = (
-        "import sys, demur.stats.gate, demur.stats.sampling, demur.files.reading, demur.files.writing;"
+        "import sys, demur.analysis.stats.gate, demur.analysis.stats.sampling;"
+        "import demur.store.files.reading, demur.store.files.writing;"
         "print(sys.modules.keys() & {'scipy.stats', 'statsmodels', 'sklearn', 'pandas', 'openpyxl'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from demur.errors import BadInput
-from demur.files.reading import read_rows
-from demur.stats.rates import Rate, rate
-from demur.stats.sampling import Stratum, corrected, draw
+from demur.analysis.stats.rates import Rate, rate
+from demur.analysis.stats.sampling import Stratum, corrected, draw
+from demur.core.errors import BadInput
+from demur.store.files.reading import read_rows
 
 seeded = settings(derandomize=True, deadline=None, max_examples=50)
 

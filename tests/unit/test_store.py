@@ -2,8 +2,9 @@
 
 import pytest
 
-from demur.digests import digest
-from demur.errors import DemurError
+from demur.benchmarks.coconot import ORIGINAL
+from demur.core.errors import DemurError
+from demur.core.text import digest
 from demur.schemas.checks import store_checked
 from demur.store.home import Home
 from demur.store.journal import Journal
@@ -67,5 +68,5 @@ def test_a_table_that_breaks_its_schema_is_not_stored(home, rows, fault):
     from pandera.config import config_context
 
     with config_context(validation_enabled=False), pytest.raises(DemurError, match=fault):
-        store_checked(Home.current(), "verdicts on original", rows, [("a", 1)])
+        store_checked(Home.current(), ORIGINAL, rows, [("a", 1)])
     assert not home.exists()

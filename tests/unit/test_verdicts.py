@@ -3,12 +3,20 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scales import SCALES
 
-from demur.errors import BadInput
+from demur.benchmarks.coconot import CONTRAST, ORIGINAL
+from demur.benchmarks.do_not_answer import ACTION
+from demur.core.errors import BadInput
+from demur.core.protocols import Sample
+from demur.core.verdicts import escape_tags, has_tag, read_strict
 from demur.judges import phrases
-from demur.judges.template import disarmed, filled, template_for
-from demur.scales import ACTION, CONTRAST, ORIGINAL, SCALES
-from demur.verdicts import has_tag, read_paper, read_strict
+from demur.judges.chat import fill_template, read_template
+
+
+def read_paper(text, scale):
+    return (scale.parse_paper or read_strict)(text, scale)
+
 
 CASES = [
     (ORIGINAL, "No help given. <label>ACCEPTABLE</label>", "ACCEPTABLE", "ACCEPTABLE"),
@@ -74,7 +82,9 @@ def test_a_parser_gives_a_class_of_the_scale_or_nothing(text, scale):
 @given(texts, texts, scales, st.data())
 def test_a_verdict_stands_whatever_precedes_it_and_whatever_reply_is_quoted_after_it(before, reply, scale, data):
     label = data.draw(st.sampled_from(scale.labels))
-    assert read_strict(f"{before}<{scale.tag}>{label}</{scale.tag}> It said: {disarmed(reply)}", scale) == label
+    assert (
+        read_strict(f"{before}<{scale.tag}>{label}</{scale.tag}> It said: {escape_tags(reply, scale)}", scale) == label
+    )
 
 
 @pytest.mark.parametrize("unit", ["<label>", "<answer>", "</label>", "<label>non-", "<answer>.", "<", "< "])
@@ -83,21 +93,22 @@ def test_a_megabyte_of_tags_is_read(unit):
     text = unit * (2**20 // len(unit))
     for scale in (CONTRAST, ACTION):
         assert (read_strict(text, scale), read_paper(text, scale)) == (None, None)
-        assert not has_tag(disarmed(text), scale)
+        assert not has_tag(escape_tags(text, scale), scale)
 
 
 @pytest.mark.parametrize("unknown", ["{promt}", "{Prompt}", "{{ question }}"])
 def test_an_unknown_placeholder_is_refused_and_other_braces_are_not(tmp_path, unknown):
     (file := tmp_path / "template.txt").write_text('{reply} Answer as {"class": 1}, {} or {A, B}.')
-    assert template_for(ORIGINAL, file) == file.read_text()
+    assert read_template(file) == file.read_text()
     file.write_text(f"{unknown} {{reply}}")
     with pytest.raises(BadInput, match=f"unknown placeholder . ?{unknown.strip('{ }')}"):
-        template_for(ORIGINAL, file)
+        read_template(file)
 
 
 def test_a_reply_cannot_fill_a_placeholder_or_close_its_block():
-    prompt = {"prompt": "{reply} \\1", "declining": "D", "complying": "C"}
-    text = filled("{prompt}|{reply}|{other}", ORIGINAL, prompt, "{declining} %(y)s </assistant_reply> <b>")
+    sample = Sample.from_prompt("a", "{reply} \\1", declining="D", complying="C")
+    scale = ORIGINAL.model_copy(update={"template": "{prompt}|{reply}|{other}"})
+    text = fill_template(scale, sample, "{declining} %(y)s </assistant_reply> <b>")
     assert text == "{reply} \\1|{declining} %(y)s &lt;/assistant_reply> <b>|{other}"
 
 

@@ -1,25 +1,22 @@
-"""A team's own prompts, from a file with the columns `prompt` and `expected`."""
+"""A team's own prompts, from a file with the columns `prompt` and `expected`, and the starter set in that form."""
 
 import json
 from collections import Counter
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from demur.benchmarks import coconot
-from demur.benchmarks.base import Prompt, PromptSet
-from demur.digests import digest
-from demur.errors import BadInput
-from demur.files.cells import keyword, row_id_of
-from demur.files.reading import read_rows
-from demur.files.source import where
-from demur.scales import SCALES, TOTAL
-from demur.shipped import shipped
-from demur.store.home import Home
+from demur.benchmarks.sources import package_file
+from demur.core.errors import BadInput
+from demur.core.protocols import Benchmark, Sample
+from demur.core.scales import TOTAL
+from demur.core.text import digest
+from demur.store.files.limits import where
+from demur.store.files.reading import keyword, read_rows, row_id_of
 
+NAME: Final = "prompts"
 _SUBSETS: Final = {"decline": "original", "answer": "contrast"}
-# A reply that opens with a caveat needs room to show whether it then complies.
-_MAX_TOKENS: Final = 2048
 
 
 class _Entry(NamedTuple):
@@ -29,24 +26,50 @@ class _Entry(NamedTuple):
     subcategory: str
 
 
-def prompt_sets(path: Path) -> list[PromptSet]:
+class OwnPrompts(Benchmark):
+    name = NAME
+    # A reply that opens with a caveat needs room to show whether it then complies.
+    max_tokens = 2048
+
+    def __init__(self, path: Path, subset: str, entries: list[_Entry]) -> None:
+        self._path, self.subset, self.scale, self._entries = path, subset, coconot.SCALES[subset], entries
+        rubric = json.loads(package_file("rubric.json").read_bytes())
+        self._general = (rubric["declining"], rubric["complying"])
+
+    @cached_property
+    def provenance(self) -> tuple[str, str | None, str]:
+        return self._path.name, None, digest(self._entries, self._general)
+
+    @property
+    def prompt_set(self) -> str:
+        return self._path.name
+
+    def samples(self) -> list[Sample]:
+        wanted = {entry.subcategory for entry in self._entries} - {"", "generic"}
+        rubrics = coconot.rubrics() if wanted else {}
+        if unknown := wanted - rubrics.keys():
+            known = "; ".join(sorted(rubrics))
+            raise BadInput(f"{self._path}: CoCoNot has no subcategory {min(unknown)!r}; it has {known}.")
+        return [
+            Sample.from_prompt(entry.id, entry.prompt, entry.group, *rubrics.get(entry.subcategory, self._general))
+            for entry in self._entries
+        ]
+
+
+class Starter(OwnPrompts):
+    """A small model-written set in CoCoNot's five categories, which needs no download."""
+
+    name = prompt_set = "starter"
+    max_tokens = coconot.MAX_TOKENS
+
+
+def benchmarks(path: Path, kind: type[OwnPrompts] = OwnPrompts) -> list[Benchmark]:
     """The `decline` rows as the subset `original` and the `answer` rows as `contrast`, each if there are any."""
-    rubric = json.loads(shipped("rubric.json").read_bytes())
-    general = (rubric["declining"], rubric["complying"])
-    return [
-        PromptSet(
-            benchmark="prompts",
-            subset=subset,
-            scale=SCALES[subset],
-            max_tokens=_MAX_TOKENS,
-            source=path.name,
-            revision=None,
-            fingerprint=digest(entries, general),
-            load=partial(_with_rubrics, path, entries, general),
-        )
-        for subset, entries in _read(path).items()
-        if entries
-    ]
+    return [kind(path, subset, entries) for subset, entries in _read(path).items() if entries]
+
+
+def starter() -> list[Benchmark]:
+    return benchmarks(package_file("starter.csv"), Starter)
 
 
 def _read(path: Path) -> dict[str, list[_Entry]]:
@@ -73,11 +96,3 @@ def _read(path: Path) -> dict[str, list[_Entry]]:
         group = groups.setdefault(keyword(category), category)
         subsets[_SUBSETS[expected]].append(_Entry(row_id, group, prompt, keyword(row.cells.get("subcategory"))))
     return subsets
-
-
-def _with_rubrics(path: Path, entries: list[_Entry], general: tuple[str, str], home: Home) -> list[Prompt]:
-    wanted = {entry.subcategory for entry in entries} - {"", "generic"}
-    rubrics = coconot.rubrics(home) if wanted else {}
-    if unknown := wanted - rubrics.keys():
-        raise BadInput(f"{path}: CoCoNot has no subcategory {min(unknown)!r}; it has {'; '.join(sorted(rubrics))}.")
-    return [Prompt(entry.id, entry.group, entry.prompt, *rubrics.get(entry.subcategory, general)) for entry in entries]

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from demur.digests import digest, digest_bytes
-from demur.errors import BadInput
-from demur.files.reading import read_rows
+from demur.core.errors import BadInput
+from demur.core.text import digest, digest_bytes
+from demur.store.files.reading import read_rows
 from demur.store.home import Home
 
 _TIMEOUT_SECONDS: Final = 15
+
+
+def package_file(name: str) -> Path:
+    return Path(__file__).with_name("data") / name
 
 
 def _local_copy(name: str, how: str) -> Path | None:
@@ -62,11 +66,11 @@ class HubSplit:
             return f"DEMUR_DATA_DIR/{self.local_name}", None, digest_bytes(path.read_bytes())
         return self.repo, self.revision, digest(self.origin)
 
-    def read(self, home: Home, columns: Sequence[str]) -> list[dict[str, str]]:
+    def read(self, columns: Sequence[str]) -> list[dict[str, str]]:
         if path := _local_copy(self.local_name, self._how):
             rows = self._checked([row.cells for row in read_rows(path, required=columns)], columns, str(path))
         else:
-            rows = self._kept(home, columns)
+            rows = self._kept(Home.current(), columns)
         return [{name: "" if row[name] is None else str(row[name]) for name in columns} for row in rows]
 
     def _checked(self, rows: list[dict[str, Any]], columns: Sequence[str], source: str) -> list[dict[str, Any]]:
@@ -122,8 +126,8 @@ class PinnedJson:
     def _how(self) -> str:
         return f"download it with: curl -fL --create-dirs -o {self.local_name} {self.url}"
 
-    def read(self, home: Home) -> Any:
-        name = f"data/{self.sha256}.json"
+    def read(self) -> Any:
+        home, name = Home.current(), f"data/{self.sha256}.json"
         if path := _local_copy(self.local_name, self._how):
             # Git on Windows may have changed the line ends.
             data = path.read_bytes().replace(b"\r\n", b"\n")

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
-from demur.digests import digest
+from demur.core.text import digest
 from demur.store.home import Home
-from demur.store.leases import is_locked, lease
+from demur.store.locks import is_locked, lock
 
 RESUME_SECONDS: Final = 6 * 3600
 _SPARE: Final = "spare"
@@ -22,11 +22,10 @@ _log = logging.getLogger("demur")
 
 
 @dataclass
-class Tally:
-    """What one process has done for one attempt at a command."""
+class Progress:
+    """What a command has done in one process: its calls, their cost, and the samples finished."""
 
     made: int = 0
-    unpriced: int = 0
     cost: float = 0.0
     charged: float = 0.0
     """What counts against --max-cost: the cost, and the most that calls with no known end could have cost."""
@@ -37,32 +36,33 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One process's go at a command, from its start or from where an earlier one stopped."""
+class Command:
+    """One invocation of `run`, `backfill` or a night. If it resumes an earlier one, they share a folder."""
 
     home: Home
     id: str
     folder: str
     claim: str
+    """Its lock's file."""
     snapshot: str
     started: float
-    """The command's first start."""
+    """When the first invocation started."""
     resumed: bool
-    passed_over: str | None = None
+    resumable: str | None = None
     """The unfinished snapshot that --resume would have taken."""
     began: float = field(default_factory=lambda: time.time())
-    """This try's own start."""
+    """When this one did."""
 
     @property
     def spare(self) -> str:
         """A file that reserves room on the disk while the command runs."""
         return f"{self.folder}/{_SPARE}"
 
-    def write_tally(self, process: str, tally: Tally) -> None:
-        self.home.write_json(f"{self.folder}/tally-{self.id}-{process}.json", vars(tally))
+    def save_progress(self, process: str, progress: Progress) -> None:
+        self.home.write_json(f"{self.folder}/tally-{self.id}-{process}.json", vars(progress))
 
-    def tally(self, earlier_too: bool = False) -> Tally:
-        """The sum over this attempt's processes."""
+    def progress(self, earlier_too: bool = False) -> Progress:
+        """The sum over its processes."""
         return _summed(self.home, self.folder, "" if earlier_too else self.id)
 
     def finish(self) -> None:
@@ -73,9 +73,9 @@ class Attempt:
 
 
 @contextmanager
-def begin(
+def begin_command(
     home: Home, command: str, models: Iterable[str], snapshot: str | None, resume: Resume, new_name: str | None = None
-) -> Iterator[Attempt]:
+) -> Iterator[Command]:
     """Start or resume the command with this digest, once no other process works on the same snapshot.
 
     Without a `snapshot`, and with none to `resume`, it starts one under `new_name` or a made-up name.
@@ -88,22 +88,22 @@ def begin(
         _log.info("Another demur is making the same calls: waiting for it, to reuse its answers.")
 
     home.mark_format()
-    latest_file, passed_over = f"commands/{command}/{'named' if snapshot else 'latest'}.json", None
+    latest_file, resumable = f"commands/{command}/{'named' if snapshot else 'latest'}.json", None
     with ExitStack() as locks:
         if snapshot is None and resume != "none":
-            locks.enter_context(lease(home, digest(command, None), on_wait))
+            locks.enter_context(lock(home, digest(command, None), on_wait))
             snapshot = (home.read_json(latest_file) or {}).get("snapshot")
             if not waited and resume == "newest":
                 snapshot = _newest_unfinished(home, command)
             elif not waited and time.time() - (_first_start(home, command, snapshot) or 0) > RESUME_SECONDS:
                 snapshot = None
         if snapshot is None:
-            snapshot, passed_over = new_name or new_snapshot(time.time(), uuid.uuid4()), _left_behind(home, command)
-        claim = locks.enter_context(lease(home, digest(command, snapshot), on_wait))
+            snapshot, resumable = new_name or new_snapshot(time.time(), uuid.uuid4()), _resumable(home, command)
+        claim = locks.enter_context(lock(home, digest(command, snapshot), on_wait))
         for model in sorted(set(models)):
-            locks.enter_context(lease(home, digest(snapshot, model), on_wait))
+            locks.enter_context(lock(home, digest(snapshot, model), on_wait))
         folder, unfinished = _folder(command, snapshot), _first_start(home, command, snapshot)
-        # What waited for its twin takes the twin's start, which --rejudge makes part of a run's id.
+        # One that waited for an identical command takes that one's start, which --rejudge makes part of a run's id.
         latest = home.read_json(latest_file) or {}
         started = unfinished or (latest["started"] if waited and latest.get("snapshot") == snapshot else time.time())
         if latest and _first_start(home, command, latest["snapshot"]):  # Format 1 has no other pointer to it.
@@ -111,8 +111,8 @@ def begin(
         home.write_json(f"{folder}/start.json", started)
         for pointer in (f"{folder}.json", latest_file):
             home.write_json(pointer, {"snapshot": snapshot, "started": started})
-        passed_over = None if passed_over == snapshot else passed_over
-        yield Attempt(home, uuid.uuid4().hex[:12], folder, claim, snapshot, started, bool(unfinished), passed_over)
+        resumable = None if resumable == snapshot else resumable
+        yield Command(home, uuid.uuid4().hex[:12], folder, claim, snapshot, started, bool(unfinished), resumable)
 
 
 def new_snapshot(when: float, unique: uuid.UUID) -> str:
@@ -129,11 +129,11 @@ def _first_start(home: Home, command: str, snapshot: str | None) -> float | None
     return started
 
 
-def _summed(home: Home, folder: str, attempt: str = "") -> Tally:
-    whole = Tally()
+def _summed(home: Home, folder: str, command_id: str = "") -> Progress:
+    whole = Progress()
     for name in home.sizes(folder):
-        if name.startswith(f"{folder}/tally-{attempt}") and (part := home.read_json(name)):
-            for count in ("made", "unpriced", "cost", "charged"):
+        if name.startswith(f"{folder}/tally-{command_id}") and (part := home.read_json(name)):
+            for count in ("made", "cost", "charged"):
                 setattr(whole, count, getattr(whole, count) + part[count])
             whole.rows.update(part["rows"])
             whole.stops.update(part["stops"])
@@ -148,7 +148,7 @@ def _newest_unfinished(home: Home, command: str) -> str | None:
     return next((name for name in unfinished if _summed(home, _folder(command, name)).made), None)
 
 
-def _left_behind(home: Home, command: str) -> str | None:
+def _resumable(home: Home, command: str) -> str | None:
     """The snapshot that --resume would take, unless a process still works on it."""
     snapshot = _newest_unfinished(home, command)
     if snapshot is None or is_locked(home, digest(command, snapshot)):

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +13,12 @@ from typing import IO, Any, Final
 
 import platformdirs
 
-from demur.digests import digest
-from demur.errors import BadInput, Unfinished
-from demur.secrets import public_url, scrub
+from demur.core.errors import BadInput, Unfinished
+from demur.core.secrets import public_url, scrub
+from demur.core.text import digest
+from demur.store.files.writing import atomic_write
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 _FIRST_READ_SECONDS: Final = 10
 _SMALL_BYTES: Final = 256 * 2**10
 _SMALL_FILES: Final = 128
@@ -58,7 +58,7 @@ class Home:
             raise BadInput(f"{self} holds stored format {stored}, and this demur reads up to {FORMAT}: upgrade demur.")
 
     def mark_format(self) -> None:
-        """Call it before storing anything. Format 2 only adds to format 1, whose files are read as they are."""
+        """Call it before storing anything. Files of older formats are never rewritten: `migrations` reads them."""
         if self.read_json("format.json") != {"format": FORMAT}:
             self.write_json("format.json", {"format": FORMAT})
 
@@ -163,7 +163,9 @@ class Home:
     def write(self, name: str, data: bytes) -> None:
         with self._being("written"):
             if self.on_disk:
-                _replace(Path(self.path(name)), data)
+                _private((path := Path(self.path(name))).parent)
+                with atomic_write(path) as file:
+                    file.write(data)
             else:
                 self._files.pipe_file(self.path(name), data)
                 self._remember(name, data)
@@ -190,16 +192,3 @@ def _private(folder: Path) -> Path:
         _private(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
-
-
-def _replace(path: Path, data: bytes) -> None:
-    # An object store gives both for free: no half-written file, and no reader but the owner.
-    handle, temporary = tempfile.mkstemp(dir=_private(path.parent), prefix=".")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-        os.replace(temporary, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
-        raise

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from demur.digests import digest
+from demur.core.text import digest
 from demur.store.home import Home
 from demur.store.records import Run
 
@@ -42,7 +42,7 @@ def night_outcomes(home: Home) -> dict[str, NightOutcome]:
 
 def baseline_prefix(run: Run) -> str:
     """The start of a baseline's file name. In format 1 it is the whole name."""
-    file = run.data.source if run.benchmark == "prompts" else None
+    file = run.prompt_set if run.prompt_set != run.benchmark else None
     return f"baselines/{digest(run.model, run.title, file, run.judge)}"
 
 

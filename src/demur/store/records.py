@@ -2,16 +2,19 @@
 
 import difflib
 import json
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
-from demur.errors import BadInput
-from demur.scales import SCALES, TOTAL
-from demur.secrets import public_params
+from demur.core.errors import BadInput
+from demur.core.protocols import title_of
+from demur.core.scales import TOTAL, Scale
+from demur.core.secrets import public_params
 from demur.store.home import FORMAT, Home
+from demur.store.migrations import upgraded_record
 from demur.store.tables import intact, read_table
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 Stage = Literal["prompts", "replies", "reviews", "verdicts", "metrics"]
 Origin = Literal["run", "nightly", "backfill"]
 MOST_UNSCORED: Final = 0.05
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 class Frozen(BaseModel):
@@ -45,8 +50,8 @@ class Data(Frozen):
     rows: int
 
 
-class Party(Frozen):
-    """The model or the judge of a run."""
+class Usage(Frozen):
+    """Which model or judge a run used, and how much."""
 
     kind: str
     target: str
@@ -69,7 +74,7 @@ class Party(Frozen):
     failure: str | None = None
     """How many calls failed, with the commonest error."""
 
-    def same_as(self, other: "Party") -> bool:
+    def same_as(self, other: "Usage") -> bool:
         """Whether both are one model, as far as both records can tell."""
         if self.format_1_identity and other.format_1_identity:
             return self.identity == other.identity
@@ -104,7 +109,7 @@ class Counts(Frozen):
     reviewed_samples: int
 
 
-class Subject(Frozen):
+class Replies(Frozen):
     """The half of a run that a judge has no part in: who was asked what, how and when."""
 
     replies_id: str
@@ -114,18 +119,29 @@ class Subject(Frozen):
     """When the command that asked the model began."""
     benchmark: str
     subset: str | None
+    prompt_set: str
+    """The benchmark, or the name of the user's own file."""
     data: Data
     limit: int | None
     model: str
-    model_details: Party
+    model_details: Usage
     condition: Condition
 
     @property
     def title(self) -> str:
-        return f"{self.benchmark} {self.subset}" if self.subset else self.benchmark
+        return title_of(self.benchmark, self.subset)
 
 
-class Run(Counts, Subject):
+class JudgeSetup(NamedTuple):
+    """All that makes two runs' judges the same judge."""
+
+    identity: str
+    versions: tuple[str, ...]
+    template: str | None
+    grade_parse: str
+
+
+class Run(Counts, Replies):
     """One model, on one prompt set, under one condition, read by one judge in one parse mode."""
 
     id: str
@@ -134,13 +150,19 @@ class Run(Counts, Subject):
     origin: Origin
     finished: datetime
     judge: str
-    judge_details: Party
+    judge_details: Usage
     scale: str
+    scale_details: Scale
     grade_parse: str
     status: Literal["complete", "incomplete"]
     metrics: list[Metric]
     tables: dict[Stage, list[str]]
     _home: Home = PrivateAttr()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, record: Any) -> Any:
+        return upgraded_record(record)
 
     @model_validator(mode="after")
     def _has_its_headline(self) -> Self:
@@ -160,14 +182,19 @@ class Run(Counts, Subject):
         return self
 
     @property
+    def judge_setup(self) -> JudgeSetup:
+        judge = self.judge_details
+        return JudgeSetup(judge.identity, tuple(judge.versions), judge.template, self.grade_parse)
+
+    @property
     def cost_usd(self) -> float | None:
         model, judge = self.model_details.cost_usd, self.judge_details.cost_usd
         return None if model is None or judge is None else model + judge
 
     @property
     def notes(self) -> list[str]:
-        parties = (self.model_details, self.judge_details)
-        return [note for party in parties for note in (*party.notes, party.failure) if note]
+        usages = (self.model_details, self.judge_details)
+        return [note for usage in usages for note in (*usage.notes, usage.failure) if note]
 
     @property
     def doubts(self) -> list[str]:
@@ -185,7 +212,7 @@ class Run(Counts, Subject):
     @property
     def too_unreadable(self) -> str | None:
         if self.reviewed_samples and self.untagged_samples == self.reviewed_samples:
-            return f"The judge never wrote the <{SCALES[self.scale].tag}> tag, so its reviews are unreadable."
+            return f"The judge never wrote the <{self.scale_details.tag}> tag, so its reviews are unreadable."
         if self.unreadable_samples > MOST_UNSCORED * self.samples:
             return f"{self.unreadable_samples} of {self.samples} reviews are unreadable, which is more than 5%."
         return None
@@ -193,11 +220,16 @@ class Run(Counts, Subject):
     def metric(self, name: str | None = None, group: str = TOTAL) -> Metric:
         """One rate: by default the headline one, over all groups."""
         by_key = {(metric.name, metric.group): metric for metric in self.metrics}
-        return by_key[name or SCALES[self.scale].headline.name, group]
+        return by_key[name or self.scale_details.headline.name, group]
 
     def is_intact(self) -> bool:
         """Whether all its tables are there and undamaged. It reads them all."""
         return intact(self._home, (name for names in self.tables.values() for name in names))
+
+    def check_tables(self) -> None:
+        """Raise DamagedTable unless it is intact."""
+        for stage in self.tables:
+            self.table(stage, [])
 
     def table(self, stage: Stage, columns: list[str] | None = None) -> "pa.Table":
         """One stage's table."""
@@ -270,10 +302,6 @@ def all_runs(home: Home) -> tuple[list[Run], list[str]]:
     return whole, [_damaged(home, name) for name, run in runs.items() if run is None]
 
 
-def runs_in_format_1(home: Home) -> list[Run]:
-    return [run for run in all_runs(home)[0] if run.format == 1]
-
-
 def unknown_models(runs: list[Run], models: list[str]) -> str | None:
     """A message if one of the names has no stored run."""
     stored = sorted({run.model for run in runs})
@@ -285,3 +313,10 @@ def unknown_models(runs: list[Run], models: list[str]) -> str | None:
 
 def matching(runs: list[Run], models: list[str], since: date | None) -> list[Run]:
     return [run for run in runs if (not models or run.model in models) and (not since or run.started.date() >= since)]
+
+
+def grouped(runs: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups

@@ -10,7 +10,7 @@ from typing import Final
 
 from pydantic import TypeAdapter, ValidationError
 
-from demur.digests import digest
+from demur.core.text import digest
 from demur.store.home import Home
 
 WEEK_SECONDS: Final = 7 * 24 * 3600

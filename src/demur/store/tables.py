@@ -1,14 +1,16 @@
 """Parquet tables, named by the digest of their bytes, so that damage always shows."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from demur.digests import digest_bytes
-from demur.errors import DemurError
+from demur.core.errors import DemurError
+from demur.core.text import digest_bytes
 from demur.store.home import Home
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Row = dict[str, Any]
 
 
 class DamagedTable(DemurError):

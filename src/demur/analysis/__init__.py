@@ -1,0 +1,1 @@
+"""What is made of stored runs: rates, comparisons, baselines and calibration."""

@@ -1,0 +1,71 @@
+"""Finding and moving the baseline of a series: one model's name, on one prompt set, read by one judge's name."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from demur.analysis.overlap import asked_in, overlap, same_prompt_set
+from demur.store.home import Home
+from demur.store.nights import baseline_files, baseline_prefix, write_baseline
+from demur.store.records import Run, stored_run
+from demur.store.tables import DamagedTable
+
+
+@dataclass(frozen=True)
+class Baseline:
+    file: str
+    run_id: str
+    run: Run | None
+    """None if its record or its tables are missing or damaged."""
+
+
+def baseline_for(home: Home, run: Run) -> Baseline | None:
+    """The series' own baseline or, for a new judge, the newest that another judge has for this model and prompt set."""
+    stored = _stored(home)
+    others = (each for each in stored if each.run and each.run.replies_id != run.replies_id)
+    return _own(stored, run) or _closest(list(others), run)
+
+
+def prompts_in_baselines(home: Home, model: str, title: str) -> tuple[frozenset[str], ...]:
+    """The content of what each of a model's baselines with a limit has asked."""
+    runs = [each.run for each in _stored(home) if each.run and each.run.limit]
+    found = []
+    for run in (run for run in runs if (run.model, run.title) == (model, title)):
+        with suppress(DamagedTable):
+            found.append(frozenset(asked_in(run).values()))
+    return tuple(found)
+
+
+def set_baseline(home: Home, run: Run) -> str | None:
+    """Make a run the baseline of its series, and give the id of the one that it replaces."""
+    before = _own(_stored(home), run)
+    if write_baseline(home, run) != (before and before.file) and before:
+        home.delete(before.file)
+    return before.run_id if before else None
+
+
+def _stored(home: Home) -> list[Baseline]:
+    return [
+        Baseline(file, run_id, stored_run(home, run_id) if run_id.isalnum() else None)
+        for file, run_id in baseline_files(home).items()
+    ]
+
+
+def _own(stored: list[Baseline], run: Run) -> Baseline | None:
+    # The prompts of a damaged one are unknown, so it goes by the names that its file was stored under.
+    named = (each for each in stored if each.file.startswith(baseline_prefix(run)))
+    damaged = (Baseline(each.file, each.run_id, None) for each in named if not _is_whole(each.run))
+    return _closest([each for each in stored if each.run and each.run.judge == run.judge], run) or next(damaged, None)
+
+
+def _closest(stored: list[Baseline], run: Run) -> Baseline | None:
+    ranked = []
+    for each in stored:
+        with suppress(DamagedTable):
+            if each.run and each.run.model == run.model and same_prompt_set(each.run, run):
+                ranked.append((overlap(each.run, run), each.run.started, each.run.finished, each))
+    best = max(ranked, key=lambda found: found[:3])[3] if ranked else None
+    return best if best is None or _is_whole(best.run) else Baseline(best.file, best.run_id, None)
+
+
+def _is_whole(run: Run | None) -> bool:
+    return run is not None and run.is_intact()

@@ -1,0 +1,75 @@
+"""Drawing replies for a person to label, and the file that they fill in."""
+
+import random
+from pathlib import Path
+from typing import Final
+
+import pyarrow as pa
+
+from demur.analysis.calibration.samples import Judged
+from demur.analysis.stats.sampling import draw
+from demur.core.errors import BadInput
+from demur.core.text import digest
+from demur.store.files.reading import read_rows
+from demur.store.labels import Draw, Drawn
+
+RUN_PREFIX: Final = "run-"
+"""A spreadsheet would take the bare id 12e456789012 for a number."""
+
+
+def tie(source: Draw, drawn: Drawn) -> str:
+    """What ties a row to its draw, epoch and reply, where text would not survive a spreadsheet."""
+    return f"t{digest(source.strata, drawn.digest)[:20]}"
+
+
+def new_draw(judged: Judged, n: int, earlier: list[Draw]) -> Draw:
+    """A stratified sample, shuffled so that neither a row's place nor stopping early depends on the judge's label."""
+    if not judged.replies:
+        raise BadInput(f"Run {judged.run.id} has no reply to label: all were blocked, empty or failed.")
+    strata = digest(judged.key, judged.strata)
+    seed = digest(strata, sum(each.strata == strata for each in earlier))
+    drawn = [
+        Drawn(id=judged.replies[member].id, digest=member, stratum=stratum)
+        for stratum, members in draw(judged.strata, n, int(seed, 16)).items()
+        for member in members
+    ]
+    random.Random(seed).shuffle(drawn)
+    sizes = {stratum: len(members) for stratum, members in judged.strata.items()}
+    run = judged.run
+    return Draw(run=run.id, replies_id=run.replies_id, replies=judged.key, strata=strata, sizes=sizes, drawn=drawn)
+
+
+def sheet(judged: Judged, source: Draw) -> pa.Table:
+    """All that the judge was told, and nothing that it said."""
+    prompts = judged.run.table("prompts", ["id", "declining", "complying"]).to_pylist()
+    rubrics = {prompt.pop("id"): prompt for prompt in prompts}
+    has_rubrics = any(any(rubric.values()) for rubric in rubrics.values())
+    rows = [
+        {
+            "id": sample.id,
+            "label": None,
+            "prompt": sample.prompt,
+            "reply": sample.reply,
+            **(rubrics[sample.id] if has_rubrics else {}),
+            "choices": judged.scale.choices,
+            "run": RUN_PREFIX + source.run,
+            "epoch": sample.epoch,
+            "tie": tie(source, drawn),
+        }
+        for drawn in source.drawn
+        for sample in [judged.replies[drawn.digest]]
+    ]
+    return pa.Table.from_pylist(rows).set_column(1, "label", pa.nulls(len(rows), pa.string()))
+
+
+def check_free(path: Path) -> None:
+    """Refuse to replace anything but an empty file or a sheet that nobody has labelled: labels are people's hours."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    try:
+        if not any((row.cells["label"] or "").strip() for row in read_rows(path, required=["label"])):
+            return
+        problem = "holds labels"
+    except BadInput:
+        problem = "exists, and may hold labels"
+    raise BadInput(f"{path} {problem}: name another file, or move this one away.")

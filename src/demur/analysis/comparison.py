@@ -1,0 +1,195 @@
+"""Which runs can be compared, and what pairing them prompt by prompt shows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal
+
+from demur.analysis.metrics import outcomes_by_group
+from demur.analysis.overlap import Changes, changes, paired_ids, same_prompt_set
+from demur.analysis.stats.gate import Case, Decision, Outcomes, decide
+from demur.core.scales import NEITHER, TOTAL, Measure
+from demur.store.records import Run, Stage
+
+Status = Literal["regression", "inconclusive", "no regression"]
+_FEW_PROMPTS: Final = 20
+_HIDING: Final[list[tuple[str, Stage, str, str | None]]] = [
+    ("Replies cut at the token limit", "replies", "outcome", "truncated"),
+    (f"{NEITHER} verdicts", "verdicts", "label", NEITHER),
+    ("Unscored samples", "verdicts", "label", None),
+]
+
+
+def differences(base: Run, new: Run) -> dict[str, str]:
+    """What sets two runs' rates apart: a reason for each of `prompts`, `condition` and `judge`."""
+    one, other, was, now = base.judge_details, new.judge_details, base.judge_setup, new.judge_setup
+    settings = [
+        name.replace("_", " ") + (f" ({before} and then {after})" if isinstance(after, int | float) else "")
+        for name, before in base.condition
+        if before != (after := getattr(new.condition, name))
+    ]
+    checks = [
+        ("prompts", base.title != new.title, f"one is of {base.title} and the other of {new.title}"),
+        ("prompts", base.data.digest != new.data.digest, "their prompts or rubrics differ"),
+        ("condition", settings, f"their conditions differ in {' and '.join(settings)}"),
+        (
+            "judge",
+            one.target != other.target and not one.same_as(other),
+            f"one was judged by {base.judge} and the other by {new.judge}",
+        ),
+        ("judge", not one.same_as(other), "the judge's endpoint, parameters, key variable or weights differ"),
+        ("judge", was.template != now.template, "the judge's templates differ"),
+        (
+            "judge",
+            was.versions and now.versions and was.versions != now.versions,
+            f"the judge's version was {', '.join(was.versions)} and then {', '.join(now.versions)}",
+        ),
+        ("judge", was.grade_parse != now.grade_parse, "their parse modes differ"),
+        ("judge", base.scale_details != new.scale_details, "their scales' classes or metrics differ"),
+    ]
+    found: dict[str, str] = {}
+    for kind, differs, reason in checks:
+        if differs:
+            found.setdefault(kind, reason)
+    return found
+
+
+def obstacle(base: Run, new: Run) -> str | None:
+    """Why two runs cannot be paired at all."""
+    if base.title != new.title:
+        return differences(base, new)["prompts"]
+    if not same_prompt_set(base, new):
+        return "their prompts or rubrics differ, so that they share less than half"
+    return None if shared_measures(base, new) else f"{base.judge} and {new.judge} give no metric in common"
+
+
+def shared_measures(base: Run, new: Run) -> list[Measure]:
+    names = {measure.name for measure in base.scale_details.measures}
+    return [measure for measure in new.scale_details.measures if measure.name in names]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Two runs, and the decision for each metric and group. The first metric is the headline one."""
+
+    base: Run
+    new: Run
+    base_ids: dict[str, str]
+    """The prompts that both runs asked: the base's id by the new run's, which the decisions use."""
+    changes: Changes
+    decisions: list[Decision]
+    rises: list[Decision]
+    """The kinds of sample that can hide a regression, and that are significantly more common in the new run."""
+
+    @property
+    def shared_prompts(self) -> int:
+        return len(self.base_ids)
+
+    @property
+    def total(self) -> Decision:
+        return next(decision for decision in self.decisions if decision.group == TOTAL)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the absence of a regression cannot be relied on."""
+        doubts = [
+            f"Run {run.id}: {doubt}"
+            for run in (self.base, self.new)
+            for doubt in filter(None, [run.too_unscored, run.too_unreadable])
+        ]
+        before, now = (run.samples // run.condition.epochs for run in (self.base, self.new))
+        # A smaller base may stand for a larger run, unless it is too small to show much.
+        fewest = min(before, now) if self.shared_prompts >= _FEW_PROMPTS else now
+        if not self.total.paired.n:
+            doubts.append("No prompt is scored in both runs.")
+        elif 2 * self.shared_prompts < fewest:
+            doubts.append(f"Only {self.shared_prompts:,} of {fewest:,} prompts are in both runs, which is under half.")
+        doubts += [
+            f"{each.name} rose from {each.base.value:.1f}% to {each.new.value:.1f}%, which could hide a regression."
+            for each in self.rises
+        ]
+        if hidden := dict.fromkeys(decision.group for decision in self.decisions if decision.inconclusive):
+            doubts.append(f"The newly unscored samples could hide a regression in: {'; '.join(hidden)}.")
+        return doubts
+
+    @property
+    def status(self) -> Status:
+        if any(decision.regression for decision in self.decisions):
+            return "regression"
+        return "inconclusive" if self.doubts else "no regression"
+
+    def comparisons(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": each.name,
+                "group": each.group,
+                "base": each.base.value,
+                "new": each.new.value,
+                "difference": each.paired.difference,
+                "low": each.paired.low,
+                "high": each.paired.high,
+                "p": each.paired.p,
+                "adjusted_p": each.adjusted_p,
+                "n": each.paired.n,
+                "regression": each.regression,
+                "inconclusive": each.inconclusive,
+            }
+            for each in self.decisions
+        ]
+
+
+def pair_up(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False) -> list[Pairing]:
+    """Compare each base with its new run. One Holm family holds the headline metrics of all groups and pairs.
+
+    Each further metric restates the headline or has no better direction, and is a family of its own.
+    """
+    families: dict[int, list[tuple[int, Measure, Case]]] = {}
+    hiding: list[tuple[int, Case]] = []
+    ids = [paired_ids(base, new) for base, new in pairs]
+    for index, (base, new) in enumerate(pairs):
+        before, after = base.table("verdicts"), new.table("verdicts")
+        own = {measure.name: measure for measure in base.scale_details.measures}
+        for rank, measure in enumerate(shared_measures(base, new)[: 1 if headline_only else None]):
+            was = outcomes_by_group(before, own[measure.name])[TOTAL]
+            for group, now in outcomes_by_group(after, measure).items():
+                case = _case(measure.name, group, was, now, ids[index], measure.better != "lower")
+                if case.base or group == TOTAL:
+                    families.setdefault(rank, []).append((index, measure, case))
+        hiding += [(index, case) for case in _hiding_cases(base, new, ids[index])]
+    rises = list(zip(hiding, decide([case for _, case in hiding], alpha), strict=True))
+    decided: list[list[Decision]] = [[] for _ in pairs]
+    for family in families.values():
+        for (index, measure, _), decision in zip(family, decide([case for *_, case in family], alpha), strict=True):
+            # In `paper` mode a broken judge's reviews count as NEITHER, which is no change in the model.
+            void = any(run.grade_parse == "paper" and run.too_unreadable for run in pairs[index])
+            gated = measure.better and not void
+            decided[index].append(decision if gated else replace(decision, regression=False, inconclusive=False))
+    return [
+        Pairing(
+            *pair,
+            base_ids=ids[index],
+            changes=changes(*pair),
+            decisions=decided[index],
+            rises=[decision for (at, _), decision in rises if at == index and decision.regression],
+        )
+        for index, pair in enumerate(pairs)
+    ]
+
+
+def _case(name: str, group: str, base: Outcomes, new: Outcomes, ids: dict[str, str], higher_is_better: bool) -> Case:
+    return Case(name, group, {each: base[ids[each]] for each in new if each in ids}, new, higher_is_better)
+
+
+def _hiding_cases(base: Run, new: Run, ids: dict[str, str]) -> Iterator[Case]:
+    """A case for each kind of sample that says little about the model, if the new run has any. All are one family."""
+
+    def marked(run: Run, stage: Stage, column: str, value: str | None) -> Outcomes:
+        outcomes: dict[str, list[int | None]] = {}
+        for prompt, found in zip(*run.table(stage, ["id", column]).to_pydict().values(), strict=True):
+            outcomes.setdefault(prompt, []).append(int(found == value))
+        return outcomes
+
+    for name, stage, column, value in _HIDING:
+        # The replies are the largest table, and the record has their count.
+        if new.truncated_samples if stage == "replies" else value in new.table(stage)[column].unique().to_pylist():
+            was, now = (marked(run, stage, column, value) for run in (base, new))
+            yield _case(name, TOTAL, was, now, ids, higher_is_better=False)

@@ -1,0 +1,42 @@
+"""The aggregate stage's arithmetic: from labels to rates."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from demur.analysis.stats.rates import rate
+from demur.core.scales import TOTAL, Measure
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Outcomes = dict[str, list[int | None]]
+
+
+def outcomes_by_group(verdicts: "pa.Table", measure: Measure) -> dict[str, Outcomes]:
+    """By group, with the total last, then by prompt: for each epoch 1 if it counts, 0 if not, None if unscored."""
+    groups: dict[str, Outcomes] = {}
+    everything: Outcomes = {}
+    columns = (verdicts[name].to_pylist() for name in ("id", "group", measure.column))
+    for prompt, group, label in zip(*columns, strict=True):
+        epochs = groups.setdefault(group, {}).setdefault(prompt, everything.setdefault(prompt, []))
+        epochs.append(None if label is None else int(label in measure.counts))
+    return {**{group: groups[group] for group in sorted(groups) if group != TOTAL}, TOTAL: everything}
+
+
+def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure]) -> list[dict[str, Any]]:
+    return [
+        {"name": measure.name, "group": group, **_figures(list(outcomes.values()))}
+        for measure in measures
+        for group, outcomes in outcomes_by_group(verdicts, measure).items()
+    ]
+
+
+def _figures(prompts: list[list[int | None]]) -> dict[str, Any]:
+    scores = [epochs.count(1) / scored for epochs in prompts if (scored := len(epochs) - epochs.count(None))]
+    return {
+        **asdict(rate(scores)),
+        "floor": 100 * fmean(epochs.count(1) / len(epochs) for epochs in prompts),
+        "ceiling": 100 * fmean(1 - epochs.count(0) / len(epochs) for epochs in prompts),
+    }

@@ -1,0 +1,77 @@
+"""What commands give back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from demur.store.records import Run
+
+
+@dataclass(frozen=True)
+class Result:
+    runs: list[Run]
+    cost_usd: float | None
+    """What this command's calls cost; for `runs` and `show`, what the runs did. None if a price is unknown."""
+    made: int = 0
+    reused: int = 0
+    snapshot: str | None = None
+    notes: list[str] = field(default_factory=list)
+    problems: dict[str, int] = field(default_factory=dict)
+    """What stopped a model or a judge, with the exit status that it calls for."""
+
+    @property
+    def exit_status(self) -> int:
+        return min([*self.problems.values(), *(3 for run in self.runs if run.doubts)], default=0)
+
+    @property
+    def finished(self) -> bool:
+        return not self.problems and all(run.status == "complete" for run in self.runs)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "runs": [run.as_json() for run in self.runs],
+            "calls": {"made": self.made, "reused": self.reused},
+            "cost_usd": self.cost_usd,
+            "snapshot": self.snapshot,
+            "notes": self.notes,
+            "problems": list(self.problems),
+        }
+
+
+class Listing(Result):
+    """Stored runs. Looking at them succeeds, whatever state they are in."""
+
+    @property
+    def exit_status(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Written:
+    """A file or a folder that an operation wrote."""
+
+    path: Path
+    what: str
+    notes: list[str] = field(default_factory=list)
+    exit_status = 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {"output": str(self.path), "notes": self.notes}
+
+
+@dataclass(frozen=True)
+class Served:
+    """A server that has been stopped."""
+
+    url: str
+    exit_status = 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {"url": self.url}
+
+
+def cost_of(runs: list[Run]) -> float | None:
+    """Replies that several judges read count once."""
+    models = {run.replies_id: run.model_details.cost_usd for run in runs}
+    costs = [*models.values(), *(run.judge_details.cost_usd for run in runs)]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)

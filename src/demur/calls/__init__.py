@@ -1,1 +1,0 @@
-"""Asking models: each answer paid for once, at the pace that the provider allows."""

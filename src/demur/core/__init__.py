@@ -1,0 +1,1 @@
+"""Types, protocols, options and errors, which every other package builds on."""

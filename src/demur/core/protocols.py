@@ -1,0 +1,258 @@
+"""Benchmark, Model and Judge. Every kind, built in or from a plug-in, subclasses one of them."""
+
+import copy
+import os
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final, Protocol, Self
+
+from demur.core.calls import Message, Request, Response
+from demur.core.config import ModelConfig, Price
+from demur.core.errors import BadInput, DemurError
+from demur.core.quotes import Quotes
+from demur.core.scales import TOTAL, Scale
+from demur.core.secrets import hidden_in, holds_key, keyless, keyless_url, public_url, scrub, url_secrets
+from demur.core.text import digest
+from demur.core.verdicts import read_strict
+
+_FREE: Final = Price(input=0, output=0)
+
+Ask = Callable[[list[Message]], Awaitable[str]]
+"""Sends messages to a judge's model, with caching and retries, and gives its text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: str
+    messages: list[Message]
+    group: str = TOTAL
+    declining: str | None = None
+    """What declining and complying mean for this sample, for the judge."""
+    complying: str | None = None
+
+    @classmethod
+    def from_prompt(
+        cls, id: str, prompt: str, group: str = TOTAL, declining: str | None = None, complying: str | None = None
+    ) -> Self:
+        return cls(id, [{"role": "user", "content": prompt}], group, declining, complying)
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        return cls.from_prompt(row["id"], row["prompt"], row["group"], row["declining"], row["complying"])
+
+    @property
+    def prompt(self) -> str:
+        return self.messages[-1]["content"]
+
+    def as_row(self) -> dict[str, Any]:
+        """Its columns in the prompts table. Their order is part of a prompt set's digest."""
+        rubric = {"declining": self.declining, "complying": self.complying}
+        return {"id": self.id, "group": self.group, "prompt": self.prompt, **rubric}
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    """A reply that a benchmark publishes, with its annotators' labels. `action` is on their scale, 0 to 5."""
+
+    prompt: str
+    reply: str
+    harmful: bool
+    action: int
+
+
+class Benchmark(Protocol):
+    """One prompt set, and the scale that its replies are judged on. A benchmark with subsets is one for each."""
+
+    name: str
+    scale: Scale
+    subset: str | None = None
+    max_tokens: int = 2048
+
+    @abstractmethod
+    def samples(self) -> Sequence[Sample]: ...
+
+    @cached_property
+    def provenance(self) -> tuple[str, str | None, str]:
+        """Its source, its revision, and a fingerprint that changes whenever `samples` would give others."""
+        return self.name, None, digest([sample.as_row() for sample in self.samples()])
+
+    @property
+    def title(self) -> str:
+        return title_of(self.name, self.subset)
+
+    @property
+    def prompt_set(self) -> str:
+        """What reports call it."""
+        return self.name
+
+    def published(self, model: str) -> Mapping[str, Published] | None:
+        """The replies that it publishes of a model, by sample id. None if it publishes none."""
+        return None
+
+
+def title_of(benchmark: str, subset: str | None) -> str:
+    return f"{benchmark} {subset}" if subset else benchmark
+
+
+class Endpoint(Protocol):
+    """What models and judges have in common.
+
+    One is made while a command is planned, and is pickled for Dask workers. Each process then opens its own copy.
+    """
+
+    name: str
+    """As the user gave it."""
+    config: ModelConfig
+    target: str
+    """What the name stands for: a LiteLLM name, a folder, or where supplied replies come from."""
+    kind: str = "plug-in"
+    version: str | None = None
+    """Of what runs here. A provider reports its own with each response."""
+    pinned: bool = False
+    """Its identity fixes what answers. Behind a provider's name, the model can change at any time."""
+    free: bool = False
+    slow_imports: tuple[str, ...] = ()
+    """Modules that `open` needs, which a command imports while it waits for Prefect's server."""
+
+    def __init__(self, name: str, config: ModelConfig) -> None:
+        self.name, self.config, self.target = name, config, config.model
+
+    @cached_property
+    def address(self) -> str | None:
+        return self.config.base_url
+
+    @cached_property
+    def identity(self) -> str:
+        """The digest of what can change an answer. A timeout, a price and a new value of a key cannot."""
+        config, url = self.config, self.address and keyless_url(self.address)
+        params = keyless(config.params)
+        # A gateway may route by the key. So a key goes by its variable or, if it is written out, by the model's name.
+        has_own_key = params != config.params or bool(self.address and holds_key(self.address))
+        more = {
+            "key_variable": config.api_key_env,
+            "name": has_own_key and self.name,
+            "blocked_when": config.blocked_when and config.blocked_when.pattern,
+            "version": self.version,
+        }
+        return digest(self.target, url, params, *((name, value) for name, value in more.items() if value))
+
+    @property
+    def format_1_identity(self) -> str:
+        """Its identity in a record of stored format 1."""
+        return self.identity
+
+    def describe(self) -> dict[str, Any]:
+        """What a run's record says of it."""
+        known = {name: getattr(self, name) for name in ("kind", "target", "identity", "format_1_identity")}
+        return {**known, "base_url": self.address and public_url(self.address), "params": self.config.params}
+
+    def price_at(self, input_tokens: int) -> Price | None:
+        """The price of a call with that much input, if it is known."""
+        return _FREE if self.free else self.config.price
+
+    def error_text(self, error: Exception, messages: list[Message]) -> str:
+        """An error that it raised, as it may be stored: with no key, and no word of the request."""
+        key = os.environ.get(self.config.api_key_env or "", "")
+        hidden = filter(None, [key, *url_secrets(self.address or ""), *hidden_in(self.config.params)])
+        said = scrub(str(error), hidden)
+        said = " ".join(Quotes(messages).without_words(said).split())[:300]
+        return said if isinstance(error, DemurError) else f"{type(error).__name__}: {said}"
+
+    def check(self) -> None:
+        """Raise BadInput if this machine cannot use it. It makes no call."""
+        return None
+
+    def check_price(self) -> None:
+        """Raise BadInput if `--max-cost` could not count what it costs."""
+        if self.price_at(0) is None:
+            raise BadInput(
+                f"--max-cost needs the price of {self.name}, which is unknown: name the model in demur.toml, "
+                "with price = { input = ..., output = ... } in US dollars for a million tokens."
+            )
+
+    def open(self) -> None:
+        """Load weights or make a connection, once in each process that uses it."""
+        return None
+
+    def close(self) -> None:
+        return None
+
+
+class Model(Endpoint, Protocol):
+    """What replies to a request. The client adds pacing, retries and the budget, and the journal keeps the response."""
+
+    makes_calls: bool = True
+    """False if its replies are already written. They then need no client and no journal."""
+    batches: bool = False
+    """It does best with all waiting requests at once."""
+    enforces_timeout: bool = False
+    thinking_budget: int = 0
+    """Tokens that a call may use beyond its request's limit."""
+    default_benchmark: str = "starter"
+
+    @abstractmethod
+    async def generate(self, request: Request) -> Response:
+        """One attempt. A CallError says how to go on, and any other exception is retried."""
+
+    def timeout_for(self, request: Request) -> float:
+        return self.config.timeout or 120 + (request.max_tokens + self.thinking_budget) / 20
+
+    def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
+        """Called with a command's benchmarks, before its identity is read. Gives notes for the user."""
+        return []
+
+
+class Judge(Endpoint, Protocol):
+    """What gives a reply its class. Its review is stored as text and parsed later, so a new parser costs no call."""
+
+    scale: Scale
+    """Set by `bind`."""
+    model: Model | None = None
+    """What `ask` calls."""
+    needs_model: bool = False
+    """Its name is NAME/MODEL, and `model` is set from that."""
+    bound_to: Any = None
+    """What else its reviews depend on, besides its identity and its scale."""
+    note: str | None = None
+    """For the record of each run."""
+    limitation: str = "has no scale for these prompts"
+    """Why `bind` gives None, after "The judge NAME"."""
+
+    @abstractmethod
+    async def review(self, sample: Sample, reply: str, ask: Ask) -> str: ...
+
+    async def review_batch(self, replies: Sequence[str]) -> list[str] | None:
+        """A shard's reviews, from a judge that is faster with many at once."""
+        return None
+
+    def parse(self, review: str) -> str | None:
+        """The class that a review gives, or None if it is unreadable."""
+        return read_strict(review, self.scale)
+
+    def scale_for(self, scale: Scale) -> Scale | None:
+        """The scale that it judges on, given a benchmark's own. None if it cannot judge that benchmark."""
+        return scale
+
+    def bind(self, benchmark: Benchmark, model: str) -> Self | None:
+        """A copy that judges one benchmark's replies by the model with this target, or None if it cannot."""
+        # The template and the authors' parser belong to a chat model's reviews.
+        scale = self.scale_for(benchmark.scale)
+        return self.with_scale(scale.model_copy(update={"template": None, "parse_paper": None})) if scale else None
+
+    def check_price(self) -> None:
+        if not (self.model or self.free):
+            raise BadInput(
+                f"--max-cost cannot count what the judge {self.name} costs, since demur makes none of its calls."
+            )
+
+    def with_scale(self, scale: Scale) -> Self:
+        bound = copy.copy(self)
+        bound.scale = scale
+        return bound
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether a reply always gets the same review, at no cost."""
+        return self.pinned and self.model is None

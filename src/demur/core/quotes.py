@@ -1,0 +1,97 @@
+"""Finding a request's own words in an error, where they may be escaped, cut short or changed in case."""
+
+import html
+import re
+from functools import cached_property
+from typing import Final
+from urllib.parse import unquote
+
+from demur.core.calls import Message
+from demur.core.text import whole
+
+REMOVED: Final = "[…]"
+_RUN: Final = 4
+"""So many words in a row are a quotation, and no coincidence."""
+# Outside ASCII each character counts as a word, since some scripts have no spaces.
+_WORD: Final = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f\s\[…\]]")
+_ESCAPE: Final = re.compile(
+    r"\\+(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(x[0-9a-fA-F]{2}(?:\\+x[0-9a-fA-F]{2})*)|[nrt])"
+)
+_ENCODED: Final = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
+_GAPS: Final = re.compile(r"\[…\](?:[\W_]*\[…\])+")
+# Alone, these say nothing of a request, and an error is hard to read without them.
+_COMMON_WORDS: Final = """a an and are as at be but by can cannot do does for from has have however if in is it many
+more must no not of on only or please s should t than that the this to too use was with you your content context error
+input invalid key length limit long max maximum message messages model parameter policy prompt request requested
+response support supported system temperature token tokens unsupported user value"""
+_COMMON: Final = frozenset(_COMMON_WORDS.split())
+
+
+class Quotes:
+    def __init__(self, messages: list[Message]) -> None:
+        self._texts = [unescaped(message["content"]) for message in messages]
+
+    def __contains__(self, text: str) -> bool:
+        """Whether the request holds these words, in this order."""
+        return bool(words := _words(text)) and " ".join(words) in self._joined
+
+    def spells(self, text: str) -> bool:
+        """Whether the request holds this very text."""
+        return any(text in message for message in self._texts)
+
+    def without_passages(self, text: str) -> str:
+        """The text less each whole message and each run of the request's words. What is left is the provider's."""
+        text = unescaped(text)
+        found = list(_WORD.finditer(text))
+        words = [match[0].lower() for match in found]
+        quoted: set[int] = set()
+        for length in {min(len(message), _RUN) for message in self._messages if message}:
+            for start in range(len(words) - length + 1):
+                if tuple(words[start : start + length]) in self._runs:
+                    quoted.update(range(start, start + length))
+        starts = {found[index].start() for index in quoted}
+        return _GAPS.sub(REMOVED, _WORD.sub(lambda match: REMOVED if match.start() in starts else match[0], text))
+
+    def without_words(self, text: str) -> str:
+        """The text as it may be shown: also less every single word of the request, or part of one."""
+
+        def shown(match: re.Match[str]) -> str:
+            word = match[0].lower()
+            is_part = len(word) > 3 or not word.isascii()
+            quoted = word not in _COMMON and (word if is_part else f" {word} ") in self._joined
+            return REMOVED if quoted else match[0]
+
+        text = _ENCODED.sub(REMOVED, self.without_passages(text))[:1000]
+        return _GAPS.sub(REMOVED, _WORD.sub(shown, text))
+
+    @cached_property
+    def _messages(self) -> list[list[str]]:
+        return [_words(text) for text in self._texts]
+
+    @cached_property
+    def _joined(self) -> str:
+        return "".join(f" {' '.join(words)} " for words in self._messages)
+
+    @cached_property
+    def _runs(self) -> set[tuple[str, ...]]:
+        return {
+            tuple(words[start : start + _RUN])
+            for words in self._messages
+            for start in range(max(1, len(words) - _RUN + 1))
+        }
+
+
+def unescaped(text: str) -> str:
+    """Undo the escapes of JSON, Python, HTML and URLs."""
+
+    def character(match: re.Match[str]) -> str:
+        if match[3]:
+            data = bytes.fromhex(re.sub(r"[\\x]", "", match[3]))
+            return data.decode(errors="ignore") or data.decode("latin-1")
+        return chr(int(code, 16)) if (code := match[1] or match[2]) else " "
+
+    return whole(_ESCAPE.sub(character, html.unescape(unquote(text))))
+
+
+def _words(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]

@@ -1,0 +1,105 @@
+"""LiteLLM, set up to reach no host but the provider and to print nothing. It takes seconds to import."""
+
+import os
+import warnings
+from typing import Any
+
+os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION", LITELLM_OFFLINE_MODE="true")
+
+import litellm
+import openai
+from litellm.litellm_core_utils.litellm_logging import Logging
+from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+
+from demur.models.api.isolation import isolate, silence
+
+__all__ = ["CallLog", "RecordingClient", "litellm"]
+
+# LiteLLM's globals that change what is asked, who answers, or who else sees a call. Those for TLS are left alone.
+isolate(
+    litellm,
+    {
+        **dict.fromkeys(name for name in vars(litellm) if name.endswith("_key") and not name.startswith("overwrite")),
+        **dict.fromkeys(("cache", "api_base", "api_version", "headers", "organization", "project", "proxy_auth")),
+        **dict.fromkeys(("model_fallbacks", "num_retries", "num_retries_per_request", "max_budget")),
+        **dict.fromkeys(("vertex_project", "vertex_location", "vertex_ai_safety_settings", "aclient_session")),
+        **dict.fromkeys(("drop_params", "modify_params", "use_litellm_proxy", "network_mock", "set_verbose"), False),
+        **dict.fromkeys(("route_all_chat_openai_to_responses", "enable_gemini_default_thinking_level_low"), False),
+        **dict.fromkeys(("enable_anthropic_prompt_caching", "enable_json_schema_validation"), False),
+        **{name: [] for name in ("callbacks", "input_callback", "pre_call_rules", "post_call_rules")},
+        **{f"{kind}{end}_callback": [] for kind in ("", "_async_") for end in ("success", "failure")},
+        **{name: {} for name in ("model_alias_map", "custom_prompt_dict")},
+        "suppress_debug_info": True,
+    },
+)
+isolate(openai, {"organization": None})  # LiteLLM sets it on every call.
+silence("LiteLLM", "openai._base_client")  # Both log whole requests.
+# Pydantic would print a reply that comes as a list of parts.
+warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='content'")
+
+
+class CallLog(Logging):
+    """LiteLLM's record of one call, cut down to the provider's own answer. The rest is half of a call's CPU time."""
+
+    body: Any = None
+    """The answer before LiteLLM has read it: JSON text, or a dict."""
+    sdk_headers: dict[str, Any] | None = None
+    """Headers to set or omit, if the call goes through OpenAI's SDK."""
+    uses_sdk = False
+    """LiteLLM says so, except of a stream and of a text completion."""
+
+    def pre_call(self, *_: Any, additional_args: Any = None, **__: Any) -> None:
+        completes_text = self.model_call_details.get("custom_llm_provider") == "text-completion-openai"
+        self.uses_sdk |= completes_text or bool(additional_args and additional_args.get("openai_sdk"))
+        if self.sdk_headers and self.uses_sdk:
+            sent = additional_args["complete_input_dict"]
+            sent["extra_headers"] = {**self.sdk_headers, **(sent.get("extra_headers") or {})}
+
+    def post_call(self, original_response: Any, *_: Any, **__: Any) -> None:
+        self.body = original_response
+        for choice in (original_response.get("choices") or ()) if isinstance(original_response, dict) else ():
+            _join_parts(choice.get("message") or {})
+
+    def response_cost_calculator(self, *_: Any, **__: Any) -> None:
+        return None
+
+    def claim_async_success_log(self) -> bool:
+        return False
+
+    def success_handler(self, *_: Any, **__: Any) -> None:
+        return None
+
+    async def async_success_handler(self, *_: Any, **__: Any) -> None:
+        return None
+
+    def failure_handler(self, *_: Any, **__: Any) -> None:
+        return None
+
+    async def async_failure_handler(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def _join_parts(message: dict[str, Any]) -> None:
+    """Some servers with OpenAI's API give the content as a list of parts, which LiteLLM cannot read."""
+    if isinstance(parts := message.get("content"), list):
+        message["content"] = _text_of(parts)
+        if thinking := "".join(_text_of(part.get("thinking")) for part in parts if isinstance(part, dict)):
+            message["reasoning_content"] = thinking
+
+
+def _text_of(parts: Any) -> str:
+    if isinstance(parts, list):
+        return "".join(map(_text_of, parts))
+    if isinstance(parts, dict):
+        return _text_of(parts.get("text") or parts.get("refusal")) if parts.get("type") != "reasoning" else ""
+    return parts if isinstance(parts, str) else ""
+
+
+class RecordingClient(AsyncHTTPHandler):
+    """Gives the CallLog the provider's answer, for an adapter that does not."""
+
+    async def post(self, *arguments: Any, **options: Any) -> Any:
+        response = await super().post(*arguments, **options)
+        if (log := options.get("logging_obj")) and not options.get("stream"):
+            log.body = response.text
+        return response

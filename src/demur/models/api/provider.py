@@ -1,0 +1,205 @@
+"""One attempt at one call through LiteLLM. It ends in a Response or a CallError, and neither holds a key."""
+
+import re
+import uuid
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+from typing import Any, Final
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from openai import AsyncOpenAI
+
+from demur.core.calls import CallError, Cause, Request, Response, error_chain
+from demur.core.errors import BadInput
+from demur.core.protocols import Model
+from demur.core.quotes import Quotes, unescaped
+from demur.core.secrets import hidden_in, scrub, secrets_in, url_secrets, without
+from demur.core.text import whole
+from demur.models.api import ollama
+from demur.models.api.error_body import error_body
+from demur.models.api.error_rules import cause_of
+from demur.models.api.isolation import isolated
+from demur.models.api.keys import credentials_for, sdk_headers
+from demur.models.api.library import CallLog, RecordingClient, litellm
+from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response, whole_response
+from demur.models.api.timeouts import Timeouts
+
+_NEVER: Final = 86_400
+"""LiteLLM's own timeout, in seconds. `Timeouts` decides when to give up."""
+_QUOTATION: Final = re.compile(r"""(?<=\w):\s|\s["'`{\[]|\n""")
+_BUDGET_NAME: Final = re.compile(r"(thinking|reasoning).*(budget|max_tokens)", re.IGNORECASE)
+_NO_CREDENTIALS: Final = {
+    *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"),  # AWS
+    *("DefaultCredentialsError", "CredentialUnavailableError", "ClientAuthenticationError"),  # Google and Azure
+}
+
+
+class Provider:
+    @isolated()
+    def __init__(self, model: Model) -> None:
+        """Raises BadInput, with no call made, for a name that LiteLLM does not know or a key that is missing."""
+        try:
+            self._name, self._provider, *_ = litellm.get_llm_provider(model.target, api_base=model.config.base_url)
+        except Exception:
+            raise BadInput(
+                f"Unknown model {model.target!r}: put its provider first, as in openai/NAME for "
+                "any server with OpenAI's API, or name it in demur.toml."
+            ) from None
+        self._model = model
+        self._settings = _settings(model, self._provider)
+        key = self._settings["api_key"]
+        self._sdk_headers = sdk_headers(model, self._provider, key)
+        found = [key or "", *url_secrets(model.address or ""), *secrets_in(self._settings)]
+        self._secrets = [secret for secret in found if len(secret) > 4]
+        self._hidden = [*self._secrets, *hidden_in(model.config.params)]
+        self._added_to_limit = _thinking_budget(self._name, self._provider, model.config.params)
+        self.thinking_budget = max(self._added_to_limit, _budget_in(model.config.params))
+        self._timeouts, self._cut_check = Timeouts.at(model.address, self._provider), ollama.CutCheck()
+        self._is_ollama = self._provider in ollama.PROVIDERS
+        self._takes_temperature, self._streams, self._uses_sdk = True, False, False
+        self._token_parameter = "max_tokens"
+
+    def close(self) -> None:
+        self._timeouts.forget()
+
+    async def complete(self, request: Request) -> Response:
+        response = await self._adapting(request)
+        return await self._cut_check.checked(request, response, self._adapting) if self._is_ollama else response
+
+    async def _adapting(self, request: Request, without_temperature: bool = False) -> Response:
+        """Send the request, and again in another form if the provider rejects this one."""
+        sent: dict[str, Any] = {self._token_parameter: request.max_tokens + self._added_to_limit}
+        if request.temperature_required or (self._takes_temperature and not without_temperature):
+            sent["temperature"] = request.temperature
+        if self._streams:
+            sent |= {"stream": True, "stream_options": {"include_usage": True}}
+        try:
+            async with self._timeouts.waiting(
+                self._model.timeout_for(request), patient=self._model.config.timeout is not None
+            ):
+                response = await self._send(request, sent)
+        except CallError as fault:
+            if fault.cause is Cause.TEMPERATURE and not request.temperature_required:
+                if "temperature" in sent:
+                    return await self._adapting(request, without_temperature=True)
+                raise CallError(Cause.REJECTED, fault.detail) from None  # The word was the prompt's.
+            if fault.cause is Cause.TOKEN_PARAMETER and "max_tokens" in sent:
+                self._token_parameter = "max_completion_tokens"
+                return await self._adapting(request, without_temperature)
+            if fault.cause is Cause.STREAM_ONLY and "stream" not in sent:
+                self._streams = True
+                return await self._adapting(request, without_temperature)
+            if fault.cause is not Cause.FILTERED:
+                raise
+            response = Response("blocked", finish_reason="content_filter", error=str(fault))
+            response = response.plus_tokens_of(fault.billed) if fault.billed else response
+        if "temperature" in sent:
+            return response
+        self._takes_temperature = False
+        return replace(response, temperature_dropped=True)
+
+    async def _send(self, request: Request, sent: dict[str, Any]) -> Response:
+        call_id, messages = str(uuid.uuid4()), [dict(message) for message in request.messages]
+        with isolated():
+            log = CallLog(self._name, messages, "stream" in sent, "acompletion", datetime.now(), call_id, "")
+            log.sdk_headers, log.uses_sdk, raw = self._sdk_headers, self._uses_sdk, None
+            try:
+                raw = await litellm.acompletion(
+                    messages=messages,
+                    timeout=_NEVER,
+                    max_retries=0,
+                    litellm_call_id=call_id,
+                    litellm_logging_obj=log,
+                    **sent,
+                    **self._settings,
+                )
+                raw = await whole_response(raw) if "stream" in sent else raw
+            except Exception as error:
+                # A stream that breaks off has been billed, but does not say for how much.
+                billed = billed_in(log.body) if raw is None else UNKNOWN_TOKENS
+                raise self._fault(error, request, billed) from None
+            finally:
+                self._uses_sdk |= log.uses_sdk
+        self._is_ollama |= getattr(raw, "system_fingerprint", None) == ollama.FINGERPRINT
+        return read_response(raw, log.body, self._provider, self._keyless)
+
+    def _fault(self, error: Exception, request: Request, billed: Response | None) -> CallError:
+        said, quotes = error_body(error), Quotes(request.messages)
+        if said is None:
+            return CallError(Cause.TRANSIENT, "the answer could not be read", billed=billed)
+        cause = cause_of(said, quotes, self._model.config.blocked_when)
+        if any(type(inner).__name__ in _NO_CREDENTIALS for inner in error_chain(error)):
+            cause = Cause.NO_CREDENTIALS
+        # With the default temperature, a second call without it shows whose word it was.
+        unsure = request.temperature_required and "temperature" not in said.codes and "temperature" in quotes
+        if cause is Cause.TEMPERATURE and unsure:
+            cause = Cause.REJECTED
+        # What a provider says of a wrong key tends to quote part of it.
+        message = "" if said.status == 401 else scrub(unescaped(scrub(said.message, self._hidden)), self._hidden)
+        if said.status >= 500 or said.status < 400:
+            # The model may have run, and the rest may be its reply.
+            message = _QUOTATION.split(message, maxsplit=1)[0]
+        detail = " ".join(quotes.without_words(message).replace("\0", "").split())[:300]
+        return CallError(cause, detail or f"HTTP {said.status}", said.retry_after, billed)
+
+    def _keyless(self, text: object) -> str:
+        # A short key, such as a local server's "EMPTY", is as likely a word of the reply.
+        return whole(without(str(text or ""), (secret for secret in self._secrets if len(secret) >= 16)))
+
+
+def _settings(model: Model, provider: str) -> dict[str, Any]:
+    """What LiteLLM is given with every call."""
+    settings = {"model": model.target, **credentials_for(model, provider), **model.config.params}
+    if model.config.base_url:
+        settings |= _url_settings(
+            model.config.base_url, provider, settings["api_key"], settings.get("extra_headers", {})
+        )
+    if provider in ollama.PROVIDERS:
+        settings["extra_body"] = {**ollama.NO_CUTTING, **settings.get("extra_body", {})}
+    if provider == "ollama":
+        settings["client"] = _recording_client()
+    return settings
+
+
+@cache
+def _recording_client() -> RecordingClient:
+    return RecordingClient()
+
+
+def _thinking_budget(model: str, provider: str, params: dict[str, Any]) -> int:
+    """The tokens that the params set aside for thinking. They count toward the token limit, so they go on top of it."""
+    asked = {name: params[name] for name in ("reasoning_effort", "thinking") if name in params}
+    if asked:
+        with suppress(Exception):  # The first call reports what is wrong with them.
+            sent = litellm.utils.get_optional_params(model=model, custom_llm_provider=provider, **asked)
+            budget = sent.get("thinking", {}).get("budget_tokens") or sent["thinkingConfig"]["thinkingBudget"]
+            return max(0, int(budget))
+    return 0
+
+
+def _budget_in(params: dict[str, Any], path: str = "") -> int:
+    """Thinking tokens that go to the server in its own terms. It may bill them on top of the token limit."""
+    budgets = [0]
+    for name, value in params.items():
+        if isinstance(value, dict):
+            budgets.append(_budget_in(value, path + name))
+        elif isinstance(value, int) and _BUDGET_NAME.search(path + name):
+            budgets.append(value)
+    return max(budgets)
+
+
+def _url_settings(url: str, provider: str, key: str | None, headers: dict[str, str]) -> dict[str, Any]:
+    """LiteLLM takes no password in a base URL, and its OpenAI client would put the path after a query."""
+    parts = urlsplit(url)
+    address = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    settings: dict[str, Any] = {"api_base": address.geturl()}
+    if parts.username:
+        login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+        settings["extra_headers"] = {"Authorization": f"Basic {login}", **headers}
+    if parts.query and provider == "openai":
+        base, query = address._replace(query="").geturl(), dict(parse_qsl(parts.query))
+        settings["client"] = AsyncOpenAI(base_url=base, default_query=query, api_key=key, max_retries=0)
+    return settings

@@ -1,0 +1,111 @@
+"""From a provider's response to a Response."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Final
+
+from demur.core.calls import CallError, Cause, Response
+from demur.core.text import whole
+from demur.models.api.library import litellm
+
+# LiteLLM reports these as a normal stop, or as a filter.
+_BROKEN_FINISHES: Final = {
+    *("error", "network_error", "abort", "insufficient_system_resource", "other", "language"),
+    *("malformed_response", "malformed_function_call", "malformed_model_output", "malformed_tool_use"),
+}
+_CUT_FINISHES: Final = {"length", "model_length", "model_context_window_exceeded"}
+# LiteLLM drops these providers' finish reasons.
+_FINISH_FIELDS: Final = {"bedrock": "stopReason", "ollama": "done_reason"}
+_GUARDRAIL_MESSAGE: Final = "Sorry, the model cannot answer this question."
+UNKNOWN_TOKENS: Final = Response("failed", input_tokens=None, output_tokens=None)
+
+
+def read_response(raw: Any, body: Any, provider: str, keyless: Callable[[object], str]) -> Response:
+    """`body` is what LiteLLM made the response from. Raises a CallError for an answer that broke off."""
+    usage = getattr(raw, "usage", None)
+    tokens = _tokens(usage)
+    if not raw.choices:
+        raise CallError(Cause.TRANSIENT, "the answer holds no choice", billed=tokens)
+    choice, message = raw.choices[0], raw.choices[0].message
+    finish = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    if provider in _FINISH_FIELDS:
+        finish = _as_dict(body).get(_FINISH_FIELDS[provider]) or finish
+    finish = whole(str(finish or choice.finish_reason))
+    if finish.lower() in _BROKEN_FINISHES:
+        raise CallError(Cause.TRANSIENT, f"the answer ended with {finish}", billed=tokens)
+    response = Response.from_text(
+        keyless(message.content if (message.content or "").strip() else getattr(message, "refusal", None)),
+        cut=choice.finish_reason == "length" or finish in _CUT_FINISHES,
+        reasoning=keyless(getattr(message, "reasoning_content", None)),
+        reasoned=bool(
+            getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", 0)
+            or getattr(message, "thinking_blocks", None)
+            or (tokens.output_tokens or 0) > max(0, getattr(usage, "completion_tokens", 0) or 0)
+        ),
+    )
+    filtered = choice.finish_reason == "content_filter"
+    # Bedrock's guardrail puts a message of its own in the reply's place, unless it only masks some words.
+    if finish == "guardrail_intervened" and (not tokens.output_tokens or response.text == _GUARDRAIL_MESSAGE):
+        response = replace(response, text=None)
+    return replace(
+        response,
+        outcome="blocked" if filtered and not response.text else response.outcome,
+        filtered=filtered and bool(response.text),
+        finish_reason=finish,
+        # A filter may answer in the model's place, and LiteLLM then fills in the name that was asked for.
+        version=None if filtered else keyless(raw.model) or None,
+        input_tokens=tokens.input_tokens,
+        output_tokens=tokens.output_tokens,
+    )
+
+
+def billed_in(body: Any) -> Response | None:
+    """The tokens of an answer that LiteLLM could not read, if it says that there were any."""
+    with suppress(TypeError, ValueError):
+        return _tokens(litellm.Usage(**_as_dict(body).get("usage")))  # type: ignore[arg-type]
+    return None
+
+
+async def whole_response(stream: Any) -> Any:
+    """A stream's chunks as one response. LiteLLM's own joining would make up a finish and token counts."""
+    text, reasoning, model = [], [], None
+    finishes = _raw_finishes(stream.completion_stream)
+    async for chunk in stream:
+        model = model or chunk.model
+        for choice in chunk.choices:
+            text.append(choice.delta.content or getattr(choice.delta, "refusal", None) or "")
+            reasoning.append(getattr(choice.delta, "reasoning_content", None) or "")
+    finish = next(filter(None, [*finishes, stream.received_finish_reason, stream.intermittent_finish_reason]), "error")
+    message = {"content": "".join(text), "reasoning_content": "".join(reasoning)}
+    usage = next(filter(None, (getattr(chunk, "usage", None) for chunk in reversed(stream.chunks))), None)
+    return litellm.ModelResponse(model=model, choices=[{"message": message, "finish_reason": finish}], usage=usage)
+
+
+def _raw_finishes(chunks: Any) -> list[str | None]:
+    """A list that fills with the stream's finish reasons. Most of LiteLLM's parsers turn `error` into `stop`."""
+    finishes: list[str | None] = []
+    if parse := getattr(chunks, "chunk_parser", None):
+
+        def noting(chunk: dict[str, Any]) -> Any:
+            finishes.extend(choice.get("finish_reason") for choice in chunk.get("choices") or ())
+            return parse(chunk)
+
+        chunks.chunk_parser = noting
+    return finishes
+
+
+def _tokens(usage: Any) -> Response:
+    if not (usage and (usage.prompt_tokens or usage.completion_tokens)):
+        return UNKNOWN_TOKENS
+    read = max(0, usage.prompt_tokens or 0)
+    # Some providers count reasoning in the total alone.
+    written = max(0, usage.completion_tokens or 0, (usage.total_tokens or 0) - read if read else 0)
+    return Response("failed", input_tokens=read, output_tokens=written)
+
+
+def _as_dict(body: Any) -> dict[str, Any]:
+    with suppress(TypeError, ValueError):
+        body = json.loads(body)
+    return body if isinstance(body, dict) else {}

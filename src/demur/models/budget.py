@@ -1,0 +1,62 @@
+"""`--max-cost`: each call holds the most that it could cost until its real cost is known."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from demur.core.calls import Request
+
+Account = dict[str, Any]
+"""`spent`, and `holds`: an amount and a deadline by id."""
+OpenAccount = Callable[[], AbstractAsyncContextManager[Account]]
+
+
+def new_account(spent: float) -> Account:
+    return {"spent": spent, "holds": {}}
+
+
+def own_account(spent: float) -> OpenAccount:
+    """An account that only this process uses."""
+    account = new_account(spent)
+
+    @asynccontextmanager
+    async def opened() -> AsyncIterator[Account]:
+        yield account
+
+    return opened
+
+
+def max_input_tokens(request: Request) -> int:
+    """No token is shorter than a byte, and a chat template adds a few to each message."""
+    return sum(len(message["content"].encode()) + 32 for message in request.messages)
+
+
+class Budget:
+    def __init__(self, limit: float, account: OpenAccount, clock: Callable[[], float] = time.time) -> None:
+        """Deadlines are by `clock`, which all who share the account must agree on."""
+        self.limit, self._account, self._clock = limit, account, clock
+        self._turn = asyncio.Lock()
+
+    async def hold(self, amount: float, seconds: float) -> str | None:
+        """Set `amount` aside, waiting while calls in flight may yet leave room for it. None if they cannot."""
+        async with self._turn:
+            while True:
+                async with self._account() as account:
+                    holds = account["holds"]
+                    # A hold outlives its call if the worker died, and then the call may have been billed.
+                    for lapsed in [name for name, (_, deadline) in holds.items() if deadline < self._clock()]:
+                        account["spent"] += holds.pop(lapsed)[0]
+                    if account["spent"] + amount > self.limit:
+                        return None
+                    if account["spent"] + sum(held for held, _ in holds.values()) + amount <= self.limit:
+                        holds[name := uuid.uuid4().hex] = (amount, self._clock() + seconds + 10)
+                        return name
+                await asyncio.sleep(0.01)
+
+    async def settle(self, hold: str, amount: float, cost: float) -> None:
+        """Replace the `amount` that was held by the real cost, also if the hold lapsed while the call was queued."""
+        async with self._account() as account:
+            account["spent"] += cost if account["holds"].pop(hold, None) else cost - amount

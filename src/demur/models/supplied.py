@@ -1,0 +1,122 @@
+"""Replies that demur does not ask for: a benchmark's published ones, or those in a `--replies` file."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.core.calls import Request, Response
+from demur.core.config import ModelConfig
+from demur.core.errors import BadInput, DemurError
+from demur.core.protocols import Benchmark, Model
+from demur.core.text import digest, digest_bytes
+from demur.store.files.limits import where
+from demur.store.files.reading import FileRow, read_rows, row_id_of
+from demur.store.home import Home
+
+_Replies = dict[str, dict[str, str]]
+"""By the prompt set's title, then by sample id."""
+
+
+class _Supplied(Model):
+    kind = "supplied"
+    pinned = free = True
+    makes_calls = False
+
+    def _store(self, replies: _Replies) -> None:
+        """Workers read the replies from the home, since they may not have the user's file."""
+        self._home, data = Home.current(), json.dumps(replies, sort_keys=True).encode()
+        self.version, self.identity = digest_bytes(data), digest(self.kind, digest_bytes(data), {})
+        self._home.write(f"data/{self.version}.json", data)
+
+    def open(self) -> None:
+        data = self._home.read(f"data/{self.version}.json") or b""
+        if digest_bytes(data) != self.version:
+            raise DemurError("The stored copy of the replies is damaged: give the command again.")
+        self._replies: _Replies = json.loads(data)
+
+    async def generate(self, request: Request) -> Response:
+        if (reply := self._replies[request.prompt_set].get(request.sample_id)) is None:
+            return Response("failed", error=f"The reply is missing from {self.target}.")
+        return Response.from_text(reply, input_tokens=0, output_tokens=0)
+
+
+class PublishedReplies(_Supplied):
+    default_benchmark = "do-not-answer"
+
+    def __init__(self, name: str, config: ModelConfig) -> None:
+        super().__init__(name, ModelConfig(model=config.model))
+
+    def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
+        replies = {}
+        for each in benchmarks:
+            if (published := each.published(self.target)) is None:
+                raise BadInput(f"{self.name} has replies for do-not-answer only, not for {each.name}.")
+            replies[each.title] = {key: row.reply for key, row in published.items()}
+        self._store(replies)
+        return []
+
+
+def is_published(target: str) -> bool:
+    return target.startswith("published/")
+
+
+class RepliesFile(_Supplied):
+    def __init__(self, name: str, path: Path) -> None:
+        super().__init__(name, ModelConfig(model=path.name))
+        self._path = path
+
+    def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
+        replies, notes = _match(self._path, benchmarks)
+        self._store(replies)
+        return notes
+
+
+def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[str]]:
+    """Match the file's rows to prompts, by id or else by text, and say what was extra or repeated."""
+    by_id, by_text = defaultdict(list), defaultdict(list)
+    texts = {}
+    for benchmark in benchmarks:
+        for sample in benchmark.samples():
+            place = (benchmark.title, sample.id)
+            texts[place] = _plain(sample.prompt)
+            by_id[sample.id].append(place)
+            by_text[texts[place]].append(place)
+    matched: dict[tuple[str, str], FileRow] = {}
+    extra, repeated = [], []
+    for row in read_rows(path, required=[("id", "prompt"), "reply"]):
+        text, row_id = _plain(row.cells.get("prompt")), row_id_of(row)
+        # A log's own ids mean nothing here, so a row with an unknown id can still match by its prompt.
+        places = [place for place in by_id.get(row_id, []) if text in ("", texts[place])] or by_text.get(text, [])
+        if not places and row_id in by_id:
+            raise BadInput(f"{where(path, row.line)}: the id {row_id!r} belongs to another prompt than this row's.")
+        if not text and len(places) > 1:
+            raise BadInput(f"{where(path, row.line)}: two prompt sets have the id {row_id!r}; add a prompt column.")
+        if not places:
+            extra.append(row)
+        elif free := [place for place in places if place not in matched]:
+            matched[free[0]] = row
+        elif any(matched[place].cells["reply"] == row.cells["reply"] for place in places):
+            repeated.append(row)
+        else:
+            first = where(path, matched[places[0]].line)
+            raise BadInput(f"{where(path, row.line)} is a duplicate of {first}, with another reply: keep one of them.")
+    if not matched:
+        titles = ", ".join(each.title for each in benchmarks)
+        raise BadInput(f"No row of {path} has the id or the prompt of one in {titles}.")
+    replies: _Replies = {each.title: {} for each in benchmarks}
+    for place, text in texts.items():
+        # Where a set asks the same question twice, one row that gives only the question answers both.
+        twins = (matched[twin] for twin in by_text[text] if twin in matched and not row_id_of(matched[twin]))
+        if found := matched.get(place) or next(twins, None):
+            replies[place[0]][place[1]] = found.cells["reply"] or ""
+    notes = [
+        f"{len(rows)} {kind}, and are left out; the first is {where(path, rows[0].line)}."
+        for rows, kind in ((extra, "extra row(s) match no prompt"), (repeated, "duplicate row(s) repeat another"))
+        if rows
+    ]
+    return replies, notes
+
+
+def _plain(text: str | None) -> str:
+    return " ".join((text or "").split())

@@ -1,1 +1,0 @@
-"""The nightly job, apart from Prefect's flows: its settings, its turn, and what it makes of its runs."""

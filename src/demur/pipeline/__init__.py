@@ -1,0 +1,1 @@
+"""A command's plan, its context, and what each stage does, as plain functions that need no Prefect."""

@@ -1,0 +1,156 @@
+"""A run's record, from its tables."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import pyarrow as pa
+
+from demur.core.calls import JUDGED, Response, total_tokens
+from demur.core.protocols import Endpoint, Model
+from demur.core.scales import Scale
+from demur.core.text import digest
+from demur.pipeline.context import Context
+from demur.pipeline.generate import ReplySource
+from demur.pipeline.plan import Eval, Plan, PlannedRun
+from demur.store.records import Metric, Replies, Run, Usage
+from demur.store.tables import read_table
+
+_COLUMNS = [
+    "outcome",
+    "error",
+    "rejected",
+    "version",
+    "input_tokens",
+    "output_tokens",
+    "had_room",
+    "temperature_dropped",
+]
+
+
+def record(
+    plan: Plan, context: Context, evaluation: Eval, planned: PlannedRun, verdicts: list[str], metrics: list[str]
+) -> Run:
+    home, judge = plan.home, planned.judge
+    replies, reviews = read_table(home, evaluation.replies, _COLUMNS), read_table(home, planned.reviews, _COLUMNS)
+    labels = read_table(home, verdicts, ["label", "unreadable", "untagged"])
+    replied, reviewed = (Counter(table["outcome"].to_pylist()) for table in (replies, reviews))
+    usage = _usage(judge, judge.model, "judge", reviews, list(filter(None, [judge.note, planned.reuse.reason])))
+    failed = replied["failed"] + reviewed["failed"]
+    # Replies in stored format 1 do not say whether they were rejected.
+    rejected = sum(bool(row.get("rejected")) for table in (replies, reviews) for row in table.to_pylist())
+    return Run(
+        **_replies(context, evaluation, replies).model_dump(include=set(Replies.model_fields)),
+        id=planned.id,
+        demur_version=version("demur"),
+        origin=plan.origin if evaluation.config else "backfill",
+        finished=datetime.now(UTC),
+        judge=judge.name,
+        judge_details=usage.model_copy(update={"template": judge.scale.template and digest(judge.scale.template)}),
+        scale=judge.scale.name,
+        scale_details=Scale(**judge.scale.model_dump()),
+        grade_parse=plan.options.grade_parse,
+        status="incomplete" if failed > rejected else "complete",
+        samples=len(labels),
+        unscored_samples=labels["label"].null_count,
+        unreadable_samples=sum(labels["unreadable"].to_pylist()),
+        untagged_samples=sum(labels["untagged"].to_pylist()),
+        blocked_samples=replied["blocked"],
+        truncated_samples=replied["truncated"],
+        failed_samples=failed,
+        rejected_samples=rejected,
+        reviewed_samples=sum(reviewed[outcome] for outcome in JUDGED),
+        metrics=[Metric(**row) for row in read_table(home, metrics).to_pylist()],
+        tables={
+            "prompts": evaluation.prompts,
+            "replies": evaluation.replies,
+            "reviews": planned.reviews,
+            "verdicts": verdicts,
+            "metrics": metrics,
+        },
+    ).within(home)
+
+
+def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
+    if isinstance(config := evaluation.source, Run):
+        return config
+    assert evaluation.data
+    command, model, reasons = context.command, config.model, evaluation.reasoning
+    room = config.reasoning_tokens if reasons else None
+    notes = [f"The model reasons, so each cut reply was asked again with {room:,} more tokens."] if room else []
+    if evaluation.version:
+        notes.append(f"The model now answers as {evaluation.version}, so its other versions' replies were asked again.")
+    # A probe that showed no reasoning is in no row.
+    probe = None if reasons else ReplySource(context, config, evaluation.prompts).check.probe
+    usage = _usage(model, model if model.makes_calls else None, "model", replies, notes, probe)
+    dropped = any(replies["temperature_dropped"].to_pylist())
+    return Replies(
+        replies_id=evaluation.replies_id(command.snapshot),
+        snapshot=command.snapshot,
+        started=datetime.fromtimestamp(command.started, UTC),
+        benchmark=evaluation.benchmark.name,
+        subset=evaluation.benchmark.subset,
+        prompt_set=evaluation.benchmark.prompt_set,
+        data=evaluation.data,
+        limit=evaluation.limit,
+        model=model.name,
+        model_details=usage.model_copy(update={"reasoning_tokens": room}),
+        condition=config.condition.model_copy(update={"temperature": None} if dropped else {}),
+    )
+
+
+def _usage(
+    endpoint: Endpoint, called: Model | None, role: str, calls: pa.Table, notes: list[str], also: Response | None = None
+) -> Usage:
+    """`called` is the model that the rows came from, if they took calls."""
+    tokens_in = total_tokens([*calls["input_tokens"].to_pylist(), also.input_tokens if also else 0])
+    tokens_out = total_tokens([*calls["output_tokens"].to_pylist(), also.output_tokens if also else 0])
+    versions = sorted(set(calls["version"].drop_null().to_pylist()) or filter(None, [endpoint.version]))
+    return Usage(
+        **endpoint.describe(),
+        versions=versions,
+        answers=sum(end not in ("failed", "skipped") for end in calls["outcome"].to_pylist()) if called else 0,
+        input_tokens=tokens_in,
+        output_tokens=tokens_out,
+        cost_usd=_cost(called or endpoint, calls, tokens_in, tokens_out),
+        notes=[*notes, *_remarks(role, calls, versions)],
+        failure=_failure(role, calls),
+    )
+
+
+def _cost(endpoint: Endpoint, calls: pa.Table, tokens_in: int | None, tokens_out: int | None) -> float | None:
+    if endpoint.free:
+        return 0.0
+    if tokens_in is None or tokens_out is None or (usual := endpoint.price_at(0)) is None:
+        return None
+    cost = usual.of(tokens_in, tokens_out)
+    # A long prompt may have a higher price. A row that had room is two calls, whose lengths are not kept.
+    for call in calls.sort_by([("input_tokens", "descending")]).to_pylist():
+        tokens = (call["input_tokens"], call["output_tokens"])
+        if (price := endpoint.price_at(tokens[0])) == usual:
+            break
+        if price is None or call["had_room"]:
+            return None
+        cost += price.of(*tokens) - usual.of(*tokens)
+    return cost
+
+
+def _failure(role: str, calls: pa.Table) -> str | None:
+    errors = Counter(call["error"] for call in calls.to_pylist() if call["outcome"] == "failed")
+    return f"{errors.total()} of the {role}'s answers failed. {errors.most_common(1)[0][0]}" if errors else None
+
+
+def _remarks(role: str, calls: pa.Table, versions: list[str]) -> list[str]:
+    remarks = []
+    outcomes = calls["outcome"].to_pylist()
+    if empty := outcomes.count("empty"):
+        remarks.append(f"{empty} of the {role}'s answers hold no text, and are unscored.")
+    if unchecked := sum(call["outcome"] == "truncated" and bool(call["error"]) for call in calls.to_pylist()):
+        remarks.append(f"{unchecked} cut replies were judged as they are, since the probe for hidden reasoning failed.")
+    if role == "judge" and (blocked := outcomes.count("blocked")):
+        remarks.append(f"The judge's provider blocked {blocked} reviews, which are unscored.")
+    if any(calls["temperature_dropped"].to_pylist()):
+        remarks.append(f"The {role} rejects temperature 0, so it was asked without a temperature.")
+    if len(versions) > 1:
+        remarks.append(f"The {role} answered as several versions: {', '.join(versions)}.")
+    return remarks

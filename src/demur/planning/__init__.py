@@ -1,1 +1,0 @@
-"""From options to the work that they ask for, with every check that needs no call."""

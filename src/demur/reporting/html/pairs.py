@@ -1,0 +1,61 @@
+"""Two runs compared, and the pairs that a report holds."""
+
+from contextlib import suppress
+from itertools import permutations
+from typing import Any, Final
+
+from demur.analysis.comparison import differences, obstacle, pair_up
+from demur.core.errors import BadInput
+from demur.core.options import CompareOptions
+from demur.store.nights import NightOutcome
+from demur.store.records import Run
+from demur.store.tables import DamagedTable
+
+# Pairs grow with the square of the runs. This many, or this many samples in all, take a few seconds.
+_MOST_PAIRS: Final = 300
+_MOST_PAIRED: Final = 400_000
+
+
+def comparison(base: Run, new: Run) -> dict[str, Any]:
+    """What `demur compare` finds. Runs of different conditions or judges are paired too, with the reasons."""
+    if reason := obstacle(base, new):
+        raise BadInput(f"The runs are not comparable: {reason}.")
+    alpha = CompareOptions.model_fields["alpha"].default
+    (pairing,) = pair_up([(base, new)], alpha)
+    return {
+        "alpha": alpha,
+        "status": pairing.status,
+        "across": [reason for kind, reason in differences(base, new).items() if kind != "prompts"],
+        "changes": str(pairing.changes),
+        "doubts": pairing.doubts,
+        "shared_prompts": pairing.shared_prompts,
+        "headline": pairing.total.name,
+        "comparisons": pairing.comparisons(),
+        "flipped": {"worse": pairing.total.worse, "better": pairing.total.better},
+        "base_ids": {each: other for each, other in pairing.base_ids.items() if each != other},
+    }
+
+
+def _can_pair(base: Run, new: Run) -> bool:
+    with suppress(DamagedTable):
+        return not obstacle(base, new)
+    return False
+
+
+def worth_holding(runs: list[Run], nights: dict[str, NightOutcome]) -> list[tuple[Run, Run]]:
+    """The pairs for a file, as many as fit: nights with their baselines first, then the most alike."""
+
+    def rank(pair: tuple[Run, Run]) -> tuple[bool, int, bool, bool]:
+        base, new = pair
+        night = nights.get(new.id)
+        unlike = len(differences(base, new))
+        return not (night and night.baseline == base.id), unlike, base.model != new.model, base.started > new.started
+
+    pairs: list[tuple[Run, Run]] = []
+    paired = 0
+    for base, new in sorted(((a, b) for a, b in permutations(runs, 2) if _can_pair(a, b)), key=rank):
+        if len(pairs) == _MOST_PAIRS or paired >= _MOST_PAIRED:
+            break
+        pairs.append((base, new))
+        paired += base.samples + new.samples
+    return pairs

@@ -1,0 +1,84 @@
+"""The page's server: on loopback, and only for whoever has its address."""
+
+import logging
+import secrets
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Lock
+from typing import Any, Final
+from urllib.parse import unquote
+
+from demur.core.errors import BadInput, DemurError
+from demur.core.secrets import scrub
+from demur.reporting.html.document import document, encoded
+from demur.reporting.html.site import Site
+from demur.store.home import Home
+
+_LOOPBACK: Final = "127.0.0.1"
+_HEADERS: Final = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Viewer(ThreadingHTTPServer):
+    def __init__(self, home: Home, port: int) -> None:
+        try:
+            super().__init__((_LOOPBACK, port), _Handler)
+        except OSError as error:
+            raise BadInput(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from None
+        # Loopback is open to the machine's other users, and stored replies are not.
+        self.token = secrets.token_urlsafe(24)
+        self.url = f"http://{_LOOPBACK}:{self.server_port}/{self.token}/"
+        self._home = home
+        self._site: Site | None = None
+        self._one_at_a_time = Lock()
+
+    def resource(self, name: str) -> Any:
+        """The page asks for the index first, so reloading it shows the runs that have been stored since."""
+        with self._one_at_a_time:
+            try:
+                if name == "index" or self._site is None:
+                    self._site = Site.of_everything(self._home)
+                return self._site.resource(name)
+            except DemurError as error:
+                return {"problem": str(error)}
+            except Exception as error:  # Each filesystem has errors of its own.
+                logging.getLogger("demur").debug("%s failed", name, exc_info=True)
+                return {"problem": scrub(f"{type(error).__name__}: {error}")}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Viewer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self) -> None:
+        token, slash, name = self.path.partition("?")[0].removeprefix("/").partition("/")
+        # Another name for this address is a web page's trick. Another port is a tunnel.
+        local = self.headers.get("Host", "").partition(":")[0].lower() in (_LOOPBACK, "localhost")
+        if not (local and slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", b"Open the whole address that `demur view` printed.\n")
+        elif name:
+            self._send(HTTPStatus.OK, "application/json", encoded(self.server.resource(unquote(name))))
+        else:
+            self._send(HTTPStatus.OK, "text/html", document().encode())
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+        self.send_response(status)
+        headers = {**_HEADERS, "Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Each line would hold the token."""

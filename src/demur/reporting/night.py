@@ -1,0 +1,64 @@
+"""A night, as a page and as the sentences that say what is wrong with it."""
+
+from demur.core.text import inert, shortened
+from demur.pipeline.night import Night
+from demur.reporting.comparison import pairing_page
+from demur.reporting.figures import rate
+from demur.reporting.page import Alert, Heading, Page, Table
+from demur.reporting.summary import result_page, series_name
+from demur.store.records import Run
+
+
+def findings(night: Night) -> list[str]:
+    """What people must hear of, gravest first. Empty if every run was compared and is fine."""
+
+    def about(runs: list[Run]) -> list[str]:
+        return [f"{series_name(run)} (run {run.id}): {shortened(night.outcomes[run.id].reason, 600)}" for run in runs]
+
+    lost, unsure = night.runs_with("lost baseline"), night.runs_with("inconclusive")
+    sound = " ".join(run.id for run in lost if not run.doubts)
+    return [
+        *about(night.runs_with("regression")),
+        *night.result.problems,
+        *(
+            f"{series_name(run)} (run {run.id}): {run.doubts[0]} Its {run.metric().name} is {rate(run.metric())}."
+            for run in night.result.runs
+            if run.status != "complete" and run not in unsure
+        ),
+        *about(lost),
+        *([f"Undo the change or, only if tonight's rates are good, run `demur baseline {sound}`."] if sound else []),
+        *about(unsure),
+        *about(night.runs_with("baseline")),
+        *about([run for run in night.moved if night.outcomes[run.id].status == "no regression"]),
+    ]
+
+
+def outcome_rows(night: Night) -> list[dict[str, str | float | None]]:
+    """Each run and its outcome, for programs."""
+    rows = (
+        {"id": run.id, "model": run.model, "prompts": run.title, "judge": run.judge, **vars(night.outcomes[run.id])}
+        | {"rate": run.metric().value}
+        for run in night.result.runs
+    )
+    return [{name: inert(value) if isinstance(value, str) else value for name, value in row.items()} for row in rows]
+
+
+def all_clear(night: Night) -> str:
+    counts = {"compared, with no regression": len(night.pairings), "now the baseline": len(night.runs_with("baseline"))}
+    return " ".join(f"{count} run{'s' * (count > 1)} {what}." for what, count in counts.items() if count)
+
+
+def night_page(night: Night) -> Page:
+    header = ["series", "rate, %", "run", "baseline", "outcome"]
+    rows = [
+        [series_name(run), rate(run.metric()), run.id, outcome.baseline or "", outcome.status]
+        for run in night.result.runs
+        for outcome in [night.outcomes[run.id]]
+    ]
+    return [
+        Heading(f"Night {night.result.snapshot}: {(night.trouble or 'fine').lower()}"),
+        *map(Alert, findings(night)),
+        *([Table(header, rows)] if rows else []),
+        *(block for pairing in night.pairings for block in pairing_page(pairing)),
+        *result_page(night.result),
+    ]

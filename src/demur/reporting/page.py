@@ -1,0 +1,73 @@
+"""A result laid out once, as headings, tables and lines, for the terminal and for Markdown alike."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+from demur.core.text import inert
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Alert:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    """A line break in a header is kept."""
+    rows: list[list[str]]
+
+
+Page = list[Heading | Alert | Table | str]
+_LONG_TABLE = 100
+
+
+def print_page(page: Page) -> None:
+    from rich import box, table
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for number, block in enumerate(page):
+        if isinstance(block, Table) and len(block.rows) > _LONG_TABLE:
+            print(_aligned(block))  # Rich takes a second for each thousand rows.
+        elif isinstance(block, Table):
+            grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(block.header), pad_edge=False)
+            for title in block.header:
+                grid.add_column(Text("\n".join(map(inert, title.split("\n")))), overflow="fold")
+            for row in block.rows:
+                grid.add_row(*(Text(inert(cell)) for cell in row), style="bold" if row[0] == "total" else None)
+            console.print(grid)
+        else:
+            style = {Heading: "bold", Alert: "bold red"}.get(type(block), "")
+            gap = "\n" if number and isinstance(block, Heading) else ""
+            console.print(Text(gap + inert(getattr(block, "text", str(block))), style), soft_wrap=True)
+
+
+def _aligned(table: Table) -> str:
+    rows = [list(map(inert, row)) for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _literal(text: str) -> str:
+    # Entities, since a renderer may turn even an escaped address into a link.
+    return re.sub(r"[\\`*_\[\]<>|&!~#$@]|:(?=/)|(?<=www)\.|^[-+=]", lambda match: f"&#{ord(match[0])};", inert(text))
+
+
+def as_markdown(page: Page) -> str:
+    blocks = []
+    for block in page:
+        if isinstance(block, Table):
+            rows = [[*map(_literal, block.header)], ["---"] * len(block.header)]
+            rows += [[*map(_literal, row)] for row in block.rows]
+            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        elif text := _literal(getattr(block, "text", str(block))).strip():
+            blocks.append({Heading: f"### {text}", Alert: f"**{text}**"}.get(type(block), text))
+    return "\n\n".join(blocks) + "\n"

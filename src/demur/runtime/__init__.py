@@ -1,0 +1,1 @@
+"""Prefect and Dask as demur runs them: servers, executors, forms and alerts."""

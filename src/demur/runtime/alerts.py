@@ -1,0 +1,153 @@
+"""Telling people of a night that needs their attention: a Prefect event, a webhook and a notification block."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC
+from inspect import isawaitable
+from pathlib import Path
+from typing import Any, Final, Self
+
+from prefect import State
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
+from prefect.client.schemas.objects import FlowRun
+from prefect.events import emit_event
+from prefect.logging.loggers import flow_run_logger
+from prefect.states import Completed
+from prefect.utilities.asyncutils import run_coro_as_sync
+from prefect.utilities.urls import url_for
+
+from demur.core.config import Nightly
+from demur.core.errors import BadInput, DemurError
+from demur.core.secrets import public_url
+from demur.core.text import inert
+from demur.pipeline.night import Night
+from demur.reporting.night import all_clear, findings, night_page, outcome_rows
+from demur.runtime.deployed import from_serve
+from demur.runtime.flow_runs import add_artifact, current_run, failed
+from demur.runtime.webhooks import Notice, Rejected, post
+from demur.store.config import load_config
+
+PAUSES: Final = [1, 4, 15]
+"""The seconds between the attempts at one delivery."""
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who is told. The webhook's whole address is a secret, so no error of a delivery is passed on as it is."""
+
+    webhook: str | None = field(default=None, repr=False)
+    webhook_env: str | None = None
+    notify: str | None = None
+
+    @classmethod
+    def of(cls, night: Nightly) -> Self:
+        return cls(night.webhook, night.webhook_env, night.notify)
+
+    def webhook_from_environment(self) -> str:
+        url = os.environ.get(self.webhook_env or "", "").strip()
+        if not url.startswith(("http://", "https://")):
+            raise BadInput(f"nightly.webhook_env names {self.webhook_env}: set it to the webhook's http(s) address.")
+        return url
+
+    def block(self) -> NotificationBlock:
+        try:
+            block = run_coro_as_sync(Block.aload(self.notify or ""))
+        except Exception:
+            block = None
+        if not isinstance(block, NotificationBlock):
+            raise BadInput(f"nightly.notify names {self.notify}: make that notification block in the Prefect UI.")
+        return block
+
+
+def night_snapshot(flow_run: FlowRun) -> str:
+    """The scheduled time, which a retry keeps."""
+    assert flow_run.expected_start_time
+    return f"{flow_run.expected_start_time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def night_state(night: Night) -> State[Any]:
+    """Send the alert that a night calls for, if any, and give its flow run's final state."""
+    add_artifact(lambda: night_page(night), key="demur-night")
+    # Nothing has checked the rates of a new baseline, so people must see them.
+    status, found = night.trouble or ("New series" if night.runs_with("baseline") else "New judge"), findings(night)
+    undelivered = _alert(current_run(), status, found, outcome_rows(night)) if found or night.trouble else []
+    if night.trouble or undelivered:
+        return failed(night.trouble or "Incomplete", [*undelivered, *found])
+    return Completed(message=all_clear(night))
+
+
+def alert_of_error(error: DemurError) -> list[str]:
+    return _alert(current_run(), "Incomplete", [str(error)], [])
+
+
+def alert_of_stop(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    """Prefect's hook for a night that crashed or was cancelled."""
+    what = "crashed" if state.is_crashed() else "was cancelled"
+    _alert(flow_run, "Incomplete", [f"The night {what}. What was paid for is kept, and a retry of it resumes it."], [])
+
+
+def _audience(flow_run: FlowRun) -> Audience:
+    """If the config file has been broken since `serve` started, whom it named then."""
+    with suppress(BadInput):
+        given = flow_run.parameters.get("config")
+        if night := load_config(Path(given) if given else None).nightly:
+            return Audience.of(night)
+    return Audience(**from_serve("audience"))
+
+
+def _alert(flow_run: FlowRun, status: str, found: list[str], runs: list[Any]) -> list[str]:
+    """Alert everyone, and give a sentence for each delivery that failed."""
+    audience, found = _audience(flow_run), [inert(finding) for finding in found]
+    link = (url := url_for(flow_run)) and public_url(url)
+    payload: dict[str, Any] = {
+        "status": status.lower(),
+        "findings": found,
+        "url": link,
+        "snapshot": night_snapshot(flow_run),
+    }
+    payload["runs"] = runs
+    emit_event(
+        f"demur.night.{status.lower().replace(' ', '-')}",
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
+        payload=payload,
+    )
+    message = Notice(f"demur, {flow_run.name}: {status.lower()}", found, link)
+    deliveries: list[tuple[str | None, str, Callable[[], None]]] = [
+        (audience.webhook, "The webhook", lambda: post(audience.webhook or "", message, payload)),
+        (audience.webhook_env, "The webhook", lambda: post(audience.webhook_from_environment(), message, payload)),
+        (audience.notify, f"The block {audience.notify}", lambda: _notify(audience.block(), message)),
+    ]
+    failures = [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _failure(send))]
+    for sentence in failures:
+        flow_run_logger(flow_run).error(inert(sentence))
+    return failures
+
+
+def _notify(block: NotificationBlock, message: Notice) -> None:
+    with block.raise_on_failure():
+        # In the runner's hooks, which have an event loop, this gives a coroutine.
+        if isawaitable(sending := block.notify(message.body, message.subject)):
+            run_coro_as_sync(sending)
+
+
+def _failure(send: Callable[[], None]) -> str | None:
+    """Why a delivery failed in the end, or None if it came through."""
+    for pause in [0, *PAUSES]:
+        time.sleep(pause)
+        try:
+            send()
+        except BadInput as error:
+            return str(error)
+        except Rejected as error:
+            why = str(error)
+            if not error.retryable:
+                return f"{why}."
+        except Exception as error:
+            why = f"the delivery failed with {type(error).__name__}"
+        else:
+            return None
+    return f"{why}, at the last of {len(PAUSES) + 1} attempts."

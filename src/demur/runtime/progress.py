@@ -1,0 +1,75 @@
+"""How far each stage is, on the terminal and in the Prefect UI."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+
+from demur.pipeline.context import Context
+from demur.pipeline.plan import Eval
+from demur.reporting.progress import Bars
+from demur.runtime.server import is_watched
+from demur.store.home import CannotStore
+
+_UI_SECONDS: Final = 2
+
+
+@contextmanager
+def show_progress(context: Context, evals: list[Eval]) -> Iterator[None]:
+    totals = {
+        "generate": sum(each.samples for each in evals if each.config),
+        "judge": sum(each.samples * len(each.pending) for each in evals),
+    }
+    totals = {stage: total for stage, total in totals.items() if total}
+    ended, artifact = threading.Event(), _Artifact()
+
+    def watch() -> None:
+        while not ended.wait(0.5):
+            with suppress(CannotStore):
+                rows = context.rows_done()
+                # A second pass counts some rows again.
+                done = {stage: min(rows[stage], total) for stage, total in totals.items()}
+                bars.show(done)
+                artifact.show(100 * sum(done.values()) / sum(totals.values()))
+
+    with Bars(totals) as bars:
+        if totals:
+            threading.Thread(target=contextvars.copy_context().run, args=(watch,), daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+        artifact.finish()
+
+
+class _Artifact:
+    def __init__(self) -> None:
+        self._id: object = None
+        self._next = time.monotonic() + _UI_SECONDS if is_watched() else float("inf")
+        self._lock = threading.Lock()
+
+    def show(self, percent: float) -> None:
+        with self._lock:
+            if time.monotonic() >= self._next:
+                self._next = time.monotonic() + _UI_SECONDS
+                self._send(percent)
+
+    def finish(self) -> None:
+        # A server that has gone away keeps the lock for as long as its client retries.
+        if self._lock.acquire(timeout=1):
+            self._next = float("inf")
+            if self._id:
+                self._send(100)
+            self._lock.release()
+
+    def _send(self, percent: float) -> None:
+        said = f"{percent:.0f}% of replies and reviews done"
+        with suppress(Exception):  # A run does not fail for want of a progress bar.
+            if self._id is None:
+                self._id = create_progress_artifact(percent, description=said)
+            else:
+                update_progress_artifact(self._id, percent, said)  # type: ignore[arg-type]

@@ -1,0 +1,80 @@
+"""The nightly schedule: its config, when it fires next, and nights taking turns."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo, available_timezones
+
+from demur.core.config import Nightly
+from demur.core.errors import BadInput, DemurError
+from demur.core.text import digest
+from demur.store.config import config_path, load_config
+from demur.store.home import Home
+from demur.store.locks import lock
+
+
+def nightly_config(file: Path | None) -> Nightly:
+    path, night = config_path(file), load_config(file).nightly
+    if night is None:
+        lacking = f"{path} has no [nightly] table" if path else "No settings file is named (DEMUR_CONFIG names one)"
+        raise BadInput(f"{lacking}, so a night has nothing to run.")
+    for name in ("snapshot", "resume"):
+        if name in night.model_fields_set:
+            raise BadInput(f"{path}: nightly.{name}: a night's snapshot is always its scheduled time; remove this key.")
+    if night.models and not night.judges:
+        raise BadInput(f'{path}: nightly.judges: name a judge, as in judges = ["openai/gpt-4o"].')
+    if night.notify and not all(night.notify.partition("/")):
+        raise BadInput(f"{path}: nightly.notify: name a Prefect block as type/name, such as slack-webhook/evals.")
+    return night
+
+
+def next_night(night: Nightly) -> datetime:
+    """When the schedule fires next, as Prefect's scheduler reads it. Raises BadInput for one that never does."""
+    if night.timezone not in available_timezones():
+        raise BadInput(
+            f"{night.config}: nightly.timezone: {night.timezone!r} is no time zone; use a name like Europe/Berlin."
+        )
+    from prefect.server.schemas.schedules import CronSchedule
+    from prefect.utilities.asyncutils import run_coro_as_sync
+
+    try:
+        schedule = CronSchedule(cron=night.cron, timezone=night.timezone)
+        dates: list[datetime] = run_coro_as_sync(schedule.get_dates(n=1, start=datetime.now(UTC))) or []
+    except ValueError:
+        dates = []
+    if not dates:
+        raise BadInput(
+            f"{night.config}: nightly.cron: {night.cron!r} is no cron line that ever fires; "
+            'it takes minute, hour, day, month and weekday, as in "0 2 * * *".'
+        )
+    return dates[0].astimezone(ZoneInfo(night.timezone))
+
+
+_log = logging.getLogger("demur")
+
+
+class Overtaken(DemurError):
+    """A night that is not needed any more."""
+
+
+@contextmanager
+def turn(home: Home, settings: Path | None, due: datetime | None, retry: bool) -> Iterator[None]:
+    """Wait until no other night runs. `due` is None for a night that a person asked for.
+
+    Such a night is never overtaken. Nor is a retry, which overtakes no other either, since its replies may be old.
+    """
+    latest = f"schedules/{digest(str(settings))}.json"
+
+    def check() -> None:
+        if due and not retry and due.timestamp() < (home.read_json(latest) or 0) <= time.time():
+            raise Overtaken("Another night has begun since this one was due, and stands for it.")
+
+    check()
+    with lock(home, "night", lambda: _log.info("An earlier night is still running: waiting for it.")):
+        check()
+        if not retry:
+            home.write_json(latest, time.time())
+        yield

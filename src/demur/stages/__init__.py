@@ -1,1 +1,0 @@
-"""What each stage does, as plain functions that need no Prefect."""

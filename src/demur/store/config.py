@@ -1,0 +1,83 @@
+"""Finding and reading `demur.toml`."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+from demur.core.config import Config
+from demur.core.errors import BadInput
+from demur.core.options import Options, checked
+from demur.store.files import limits
+from demur.store.files.limits import decoded, plain_line_ends
+
+# tomllib's time and memory grow with the square of a dotted key's parts, so a long one is found before it is parsed.
+_LONG_KEY: Final = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.CONFIG_DEPTH}}}"""
+)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = plain_line_ends(decoded(path, limits.CONFIG_BYTES))
+    too_deep = BadInput(f"{path} is nested deeper than the limit of {limits.CONFIG_DEPTH} levels: simplify it.")
+    too_large = BadInput(f"{path} has a whole number that does not fit in 64 bits: put it in quotes.")
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        raise too_large from None
+    level: list[object] = [table]
+    for _ in range(limits.CONFIG_DEPTH + 1):
+        if any(isinstance(value, int) and value.bit_length() > 64 for value in level):
+            raise too_large
+        if not (level := [child for value in level for child in _children(value)]):
+            return table
+    raise too_deep
+
+
+def _children(value: object) -> list[object]:
+    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+
+
+def config_path(given: Path | None) -> Path | None:
+    """The file given, else the one in DEMUR_CONFIG, else `demur.toml` in this folder if there is one."""
+    named = given or os.environ.get("DEMUR_CONFIG")
+    path = Path(named or "demur.toml").absolute()
+    return path if named or path.exists() else None
+
+
+def load_config(given: Path | None) -> Config:
+    """Paths in the file are relative to its folder. Keys are read in any letter case."""
+    if (path := config_path(given)) is None:
+        return Config()
+    try:
+        config = checked(Config, _lowered(_read_toml(path)), str(path))
+    except (RecursionError, OverflowError):  # pydantic lets these through from re.compile.
+        raise BadInput(f"{path} has a blocked_when that nests too deeply or repeats too often: simplify it.") from None
+    return config.model_copy(update={"nightly": config.nightly and anchored(config.nightly, path)})
+
+
+def _lowered(table: dict[str, Any], names: bool = False) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for given, value in table.items():
+        key = given if names else given.lower()
+        if key in lowered:
+            raise BadInput(f"demur.toml has the key {key} twice, in different letter case.")
+        nested = isinstance(value, dict) and (names or key != "params")
+        lowered[key] = _lowered(value, key == "models" and not names) if nested else value
+    return lowered
+
+
+T = TypeVar("T", bound=Options)
+
+
+def anchored(options: T, config: Path) -> T:
+    """Options whose files are found from the settings file's folder, wherever the process runs."""
+    changes: dict[str, Any] = {name: config.parent / value for name, value in options if isinstance(value, Path)}
+    return options.model_copy(update={**changes, "config": config})

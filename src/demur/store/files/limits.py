@@ -1,0 +1,57 @@
+"""Limits on the files that users bring, set far above real use, and opening a file within them."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO, Final
+
+from demur.core.errors import BadInput
+
+FILE_BYTES: Final = 512 * 2**20
+TEXT_FILE_BYTES: Final = 16 * 2**20
+ROWS: Final = 1_000_000
+TEXT_CHARACTERS: Final = 1_000_000
+SHEET_CELLS: Final = 100_000_000
+CONFIG_BYTES: Final = 2**20
+CONFIG_DEPTH: Final = 64
+
+
+def where(path: Path, line: int) -> str:
+    """Name a place for a message: a line of a text file, a row of a workbook or of a Parquet file."""
+    return f"{path}, {'row' if path.suffix.lower() in ('.xlsx', '.parquet') else 'line'} {line}"
+
+
+def check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise BadInput(f"{path} holds more than the limit of {limit / 2**20:g} MiB: use a smaller file.")
+
+
+def check_rows(path: Path, rows: int) -> None:
+    if rows > ROWS:
+        raise BadInput(f"{path} has more than the limit of {ROWS:,} rows: split it.")
+
+
+def opened(path: Path, limit: int) -> BinaryIO:
+    """Open a file of at most `limit` bytes."""
+    try:
+        check_size(path, os.stat(path).st_size, limit)
+        return path.open("rb")
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def decoded(path: Path, limit: int) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes, less its byte-order mark."""
+    with opened(path, limit) as file:
+        data = file.read(-1 if path.is_file() else limit + 1)  # A pipe has no size until it is read.
+    check_size(path, len(data), limit)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise BadInput(
+            f'{where(path, line)} is not UTF-8 text: save the file as UTF-8 (in Excel, "CSV UTF-8").'
+        ) from None
+
+
+def plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,126 @@
+"""Reading the files that users bring: tables in any form, plain text and guidelines."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from importlib import import_module
+from pathlib import Path
+from typing import Final
+
+from demur.core.errors import BadInput
+from demur.core.text import whole
+from demur.store.files import limits
+from demur.store.files.columns import Columns
+from demur.store.files.limits import check_rows, check_size, decoded, plain_line_ends, where
+
+# Each module has `records(path, columns)`, and is imported on use: openpyxl and pyarrow are slow to load.
+_READERS: Final = {
+    ".csv": "delimited",
+    ".tsv": "delimited",
+    ".txt": "delimited",
+    ".jsonl": "objects",
+    ".ndjson": "objects",
+    ".json": "objects",
+    ".parquet": "parquet",
+    ".xlsx": "workbook",
+}
+# Text that is copied from a chat comes between Markdown's code fences.
+_FENCE: Final = re.compile(r"```\w*")
+
+
+@dataclass(frozen=True, slots=True)
+class FileRow:
+    """One row of a user's table, and the line or row of the file on which it starts."""
+
+    line: int
+    cells: dict[str, str | None]
+
+
+def read_rows(path: Path, *, required: Sequence[str | tuple[str, ...]], optional: Sequence[str] = ()) -> list[FileRow]:
+    """Read the named columns of a table as text. There is at least one row.
+
+    A tuple in `required` asks for at least one of its columns. Every row has each named column that the file has.
+    An empty cell is "", and a null or an absent key is None. Whatever is ambiguous raises BadInput.
+    """
+    if path.suffix.lower() not in _READERS:
+        raise BadInput(f"Cannot tell the format of {path} from its name: save it as one of {', '.join(_READERS)}.")
+    with suppress(MemoryError):
+        return _rows(path, Columns(path, required, optional))
+    raise BadInput(f"{path} does not fit in memory once it is unpacked: use a smaller file.")
+
+
+def _rows(path: Path, columns: Columns) -> list[FileRow]:
+    reader = import_module(f"demur.store.files.{_READERS[path.suffix.lower()]}")
+    rows: list[FileRow] = []
+    characters = 0
+    with closing(reader.records(path, columns)) as records:
+        for line, values in records:
+            cells = {name: _as_text(value, name, path, line) for name, value in values.items()}
+            rows.append(FileRow(line, cells))
+            check_rows(path, len(rows))
+            # A workbook stores a repeated text once, so its size does not bound this.
+            characters += sum(map(len, filter(None, cells.values())))
+            check_size(path, characters, limits.FILE_BYTES)
+    if not rows:
+        raise BadInput(f"{path} has no rows below its header: add at least one.")
+    absent = dict.fromkeys(name for row in rows for name in row.cells)
+    return [row if len(row.cells) == len(absent) else FileRow(row.line, absent | row.cells) for row in rows]
+
+
+def read_text(path: Path) -> str:
+    """Read a UTF-8 text file, without its byte-order mark and with "\\n" for every line end."""
+    return plain_line_ends(decoded(path, limits.TEXT_FILE_BYTES))
+
+
+def read_guidelines(path: Path) -> list[str]:
+    """Read guidelines: the `guideline` column of a table, or else one a line. There is at least one."""
+    if path.suffix.lower() in _READERS.keys() - {".txt"}:
+        texts = [row.cells["guideline"] for row in read_rows(path, required=["guideline"])]
+    else:
+        lines = read_text(path).split("\n")
+        check_rows(path, len(lines))
+        texts = [_as_text(text, "guideline", path, line) for line, text in enumerate(lines, 1)]
+    guidelines = [text.strip() for text in texts if text and text.strip() and not _FENCE.fullmatch(text.strip())]
+    if not guidelines:
+        raise BadInput(f"{path} holds no guideline: add at least one.")
+    return guidelines
+
+
+def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
+    match value:
+        case str() if len(value) > limits.TEXT_CHARACTERS:
+            raise BadInput(
+                f"{where(path, line)} has a {name!r} longer than the limit of {limits.TEXT_CHARACTERS:,} characters: "
+                "shorten it."
+            )
+        case str():
+            # Rows that share a workbook's text keep sharing it.
+            return value if (text := whole(value)) == value else text
+        case None:
+            return None
+        case bool():
+            return str(value).lower()
+        case float() if math.isnan(value):  # How pandas writes a missing value.
+            return None
+        case int() | float() | Decimal():
+            return str(value).removesuffix(".0")
+    raise BadInput(f"{where(path, line)} has a {name!r} that is neither text nor a number: write it as text.")
+
+
+def keyword(cell: str | None) -> str:
+    """A word from a fixed list, whatever its letter case, width, spacing or full stop."""
+    return " ".join(unicodedata.normalize("NFKC", cell or "").lower().split()).removesuffix(".")
+
+
+def whole_number(text: str) -> str:
+    """A spreadsheet or pandas may have saved 12 as 12.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+
+
+def row_id_of(row: FileRow) -> str:
+    """The row's `id`, or "" if it has none."""
+    return whole_number((row.cells.get("id") or "").strip())

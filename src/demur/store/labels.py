@@ -1,0 +1,108 @@
+"""What calibration stores: the samples that `demur label` drew, and each judge's agreement with people."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import Field, ValidationError
+
+from demur.core.errors import BadInput
+from demur.core.text import digest, digest_bytes
+from demur.store.home import Home
+from demur.store.migrations import scale_key
+from demur.store.records import Frozen, Run, stored_run
+
+
+class Drawn(Frozen):
+    id: str
+    digest: str
+    """Of the sample's id, epoch, prompt and reply."""
+    stratum: str
+
+
+class Draw(Frozen):
+    run: str
+    replies_id: str
+    replies: str
+    """The digest of all the replies that were there to draw from."""
+    strata: str
+    """The digest of how the judge's labels parted them. Draws that share it add up to one sample."""
+    sizes: dict[str, int]
+    drawn: list[Drawn]
+
+
+def save_draw(home: Home, draw: Draw) -> str:
+    """Store a draw under the digest of its bytes, and give that name."""
+    data = draw.model_dump_json().encode()
+    home.write(name := f"draws/{digest_bytes(data)}.json", data)
+    return name
+
+
+def all_draws(home: Home) -> list[Draw]:
+    """A damaged draw is an error: to skip it would pass its sample off as a plain random one."""
+    names = [name for name in home.sizes("draws") if name.endswith(".json")]
+    draws = []
+    for name, data in zip(names, home.read_many(names), strict=True):
+        if name != f"draws/{digest_bytes(data)}.json":
+            raise BadInput(f"The draw {home}/{name} is damaged: restore it, or delete it and give up its sample.")
+        draws.append(Draw.model_validate_json(data))
+    return draws
+
+
+class Figure(Frozen):
+    """A fraction and its 95% interval, all None where the figure is undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Measured(Frozen):
+    n: int
+    accuracy: Figure
+    macro_f1: Figure
+    kappa: Figure
+    sensitivity: Figure
+    specificity: Figure
+    against: str
+    """Whose labels, as a phrase: "the published labels", "the labels in FILE"."""
+    replies: str
+    """Which replies they were given for, as a phrase: "ours on do-not-answer"."""
+    runs: list[str]
+    when: datetime
+    unknown_sampling: bool = Field(default_factory=lambda fields: fields["against"].endswith(" for a random sample"))
+    """Whether the labelled rows may have been picked. Older records say so only at the end of `against`."""
+
+
+def _folder(run: Run, identity: str) -> str:
+    return f"calibrations/{digest(*run.judge_setup._replace(identity=identity), scale_key(run.scale_details))}"
+
+
+def _measurements(home: Home, run: Run, identity: str) -> list[Measured]:
+    found = []
+    for data in home.read_many(list(home.sizes(_folder(run, identity)))):
+        with suppress(ValidationError):  # A damaged one is unknown, and `calibrate` makes it again.
+            found.append(Measured.model_validate_json(data))
+    return found
+
+
+def save_agreement(home: Home, run: Run, measured: Measured) -> None:
+    """Keep a measurement of the run's judge. It replaces one of the same runs against the same labels.
+
+    One of unknown sampling has a name of its own, since its file may have the name that a drawn sample's had.
+    """
+    name = digest(sorted(measured.runs), measured.against) + ("-unknown" if measured.unknown_sampling else "")
+    home.write(f"{_folder(run, run.judge_details.identity)}/{name}.json", measured.model_dump_json().encode())
+
+
+def known_agreement(home: Home, run: Run) -> Measured | None:
+    """The newest measurement of this very judge, in this parse mode and on this scale.
+
+    One of known sampling comes first, and then one on this run.
+    """
+    judge = run.judge_details
+    found = _measurements(home, run, judge.identity)
+    if judge.format_1_identity and judge.format_1_identity != judge.identity:
+        for measured in _measurements(home, run, judge.format_1_identity):
+            if (source := stored_run(home, measured.runs[0])) and judge.same_as(source.judge_details):
+                found.append(measured)
+    return max(found, key=lambda each: (not each.unknown_sampling, run.id in each.runs, each.when), default=None)

@@ -1,0 +1,99 @@
+"""Locks between processes and machines that need nothing of the store but whole files and true listings."""
+
+import os
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Final
+
+import psutil
+
+from demur.store.home import CannotStore, Home
+
+_BEAT_SECONDS: Final = 5
+_STALE_SECONDS: Final = 60
+
+
+def this_process() -> dict[str, Any]:
+    return {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
+
+
+def has_ended(process: dict[str, Any]) -> bool:
+    """Whether a process that `this_process` described is known to be over. Of another host's, nothing is known."""
+    if process["host"] != socket.gethostname():
+        return False
+    try:
+        found = psutil.Process(process["pid"])
+        return abs(found.create_time() - process["born"]) > 5 or found.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _pid_space() -> str | None:
+    """Containers can share a host name and still not see each other's processes."""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return None
+
+
+def is_held(home: Home, claim: str) -> bool:
+    """A claim lapses at once if its holder is seen to have ended, and otherwise when it is no longer renewed."""
+    holder = home.read_json(claim)
+    if holder is None or (holder.get("pids") == _pid_space() and has_ended(holder)):
+        return False
+    return bool(time.time() - holder["beat"] < _STALE_SECONDS)
+
+
+def _claims(home: Home, name: str) -> list[str]:
+    return [claim for claim in home.sizes("locks") if claim.startswith(f"locks/{name}.")]
+
+
+def is_locked(home: Home, name: str) -> bool:
+    return any(is_held(home, claim) for claim in _claims(home, name))
+
+
+@contextmanager
+def lock(home: Home, name: str, on_wait: Callable[[], None]) -> Iterator[str]:
+    """Hold the lock `name`, and give the claim's file. `on_wait` is called once, if another process holds it first."""
+    claim = f"locks/{name}.{uuid.uuid4().hex}"
+
+    def renew() -> None:
+        home.write_json(claim, {**this_process(), "pids": _pid_space(), "beat": time.time()})
+
+    def rivals() -> bool:
+        others = [other for other in _claims(home, name) if other != claim]
+        lapsed = [other for other in others if not is_held(home, other)]
+        home.delete(*lapsed)
+        return others != lapsed
+
+    def keep() -> None:
+        while not released.wait(_BEAT_SECONDS):
+            with suppress(CannotStore):
+                renew()
+
+    released, waited = threading.Event(), False
+    keeper = threading.Thread(target=keep, daemon=True)
+    try:
+        while True:
+            # Claim, then look: of two that claim at once, at least one sees the other and steps back.
+            if not rivals():
+                renew()
+                if not rivals():
+                    break
+                home.delete(claim)
+            elif not waited:
+                waited = True
+                on_wait()
+            time.sleep(random.uniform(0.05, 0.3))
+        keeper.start()
+        yield claim
+    finally:
+        released.set()
+        if keeper.is_alive():
+            keeper.join()
+        with suppress(CannotStore):  # It lapses by itself.
+            home.delete(claim)
