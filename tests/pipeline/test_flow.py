@@ -1,9 +1,12 @@
 """The one `evaluate` flow, as the Python API runs it."""
 
 import asyncio
+import functools
 import gc
 import json
 import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prefect import flow
@@ -14,6 +17,7 @@ from waiting import until, until_async
 
 import demur
 from demur.flows.evaluate import evaluate
+from demur.pipeline import context
 from demur.pipeline.context import Context, event_loop
 
 
@@ -72,3 +76,17 @@ def test_an_error_that_nothing_waits_for_is_logged_without_its_text(caplog, monk
     event_loop().call_soon_threadsafe(lambda: asyncio.ensure_future(fail()) and None)
     until(lambda: "Background work failed with KeyError" in caplog.text, seconds=30)
     assert "a prompt" not in caplog.text
+
+
+def test_threads_that_start_together_get_one_event_loop(monkeypatch):
+    monkeypatch.setattr(context, "_start_loop", functools.cache(context._start_loop.__wrapped__))
+    together = threading.Barrier(16)
+
+    def start(_):
+        together.wait()
+        return event_loop()
+
+    with ThreadPoolExecutor(16) as pool:
+        (loop,) = set(pool.map(start, range(16)))
+    assert asyncio.run_coroutine_threadsafe(asyncio.sleep(0, "runs"), loop).result() == "runs"
+    loop.call_soon_threadsafe(loop.stop)

@@ -34,6 +34,7 @@ E = TypeVar("E", bound=Endpoint)
 FLUSH_SECONDS: Final = 0.4
 _DRAIN_SECONDS: Final = 30
 _SPARE_BYTES: Final = 8 * 2**20
+_starting_loop = threading.Lock()
 _log = logging.getLogger("demur")
 
 
@@ -198,9 +199,14 @@ class Context:
         return nullcontext
 
 
-@cache
 def event_loop() -> asyncio.AbstractEventLoop:
     """One for the process, since LiteLLM keeps an HTTP client for each loop that it meets."""
+    with _starting_loop:
+        return _start_loop()
+
+
+@cache
+def _start_loop() -> asyncio.AbstractEventLoop:
     selector = selectors.DefaultSelector()
     loop = asyncio.SelectorEventLoop(selector)
     os.register_at_fork(after_in_child=partial(_after_fork, loop, selector))
@@ -221,7 +227,7 @@ def _log_unhandled(_: asyncio.AbstractEventLoop, details: dict[str, Any]) -> Non
 
 def _after_fork(_kept_alive: asyncio.AbstractEventLoop, selector: selectors.DefaultSelector) -> None:
     """A forked child has the loop without its thread, and needs a new one."""
-    event_loop.cache_clear()
+    _start_loop.cache_clear()
     # Parent and child share one epoll. If the child closed a connection, as LiteLLM does at exit, the parent would
     # never hear from that connection again.
     if sys.platform == "linux":
