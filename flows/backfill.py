@@ -10,7 +10,7 @@ from demur.pipeline.command import conclude
 from demur.pipeline.estimate import estimate
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_backfill
-from demur.reporting.backfill import backfill_page
+from demur.reporting.summary import backfill_page
 from demur.runtime.executor import executor_for
 from demur.runtime.flow_runs import final_state
 from demur.runtime.forms import planned_from

@@ -10,9 +10,14 @@ from demur.pipeline.command import conclude, note_resumable
 from demur.pipeline.judge import StartReviews
 from demur.pipeline.plan import Eval, Plan
 from demur.pipeline.planning import plan_run
-from demur.pipeline.recheck import apply_recheck, borrowed_to_recheck
 from demur.pipeline.record import record
-from demur.pipeline.stale import known_reasoning, with_stale_replies, with_stale_reviews
+from demur.pipeline.second_pass import (
+    apply_recheck,
+    borrowed_to_recheck,
+    known_reasoning,
+    with_stale_replies,
+    with_stale_reviews,
+)
 from demur.reporting.summary import result_page
 from demur.runtime.cache import Output
 from demur.runtime.executor import Executor, Pending, executor_for

@@ -7,9 +7,15 @@ from prefect import State, flow
 from prefect.states import Cancelled
 
 from demur.flows.evaluate import run_stages
-from demur.pipeline.baseline_check import apply_baseline_recheck, baseline_checks, baselines_to_recheck, plan_rereads
 from demur.pipeline.command import conclude
-from demur.pipeline.night import Night, compare_night
+from demur.pipeline.night import (
+    Night,
+    apply_baseline_recheck,
+    baseline_checks,
+    baselines_to_recheck,
+    compare_night,
+    plan_rereads,
+)
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_run
 from demur.runtime.alerts import alert_of_error, alert_of_stop, night_snapshot, night_state

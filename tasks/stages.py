@@ -19,7 +19,7 @@ from demur.pipeline.generate import ReplyListener, generate_replies
 from demur.pipeline.judge import judge_replies
 from demur.pipeline.parse import parse_reviews
 from demur.pipeline.plan import GenerateConfig, judge_key
-from demur.pipeline.recheck import Recheck, StoredReview, recheck_reviews
+from demur.pipeline.second_pass import Recheck, StoredReview, recheck_reviews
 from demur.runtime.cache import Output, cached_task
 from demur.schemas.checks import keys_of, store_checked
 from demur.store.reuse import Reuse

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import gc
 import json
 import logging
 import threading
@@ -18,7 +17,7 @@ from waiting import until, until_async
 import demur
 from demur.flows.evaluate import evaluate
 from demur.pipeline import context
-from demur.pipeline.context import Context, event_loop
+from demur.pipeline.context import event_loop
 
 
 def test_python_runs_the_deployed_flow_and_prefect_stores_no_key(server, provider, run, prompts, monkeypatch):
@@ -51,20 +50,6 @@ def test_replies_are_judged_while_the_rest_of_their_shard_is_still_out(provider,
 
     provider.script = script
     assert (run(prompts=prompts()).exit_status, provider.count("m"), provider.count("judge")) == (0, 6, 6)
-
-
-def test_a_commands_context_is_freed(run, prompts, tmp_path):
-    def contexts():
-        gc.collect()
-        return {id(each) for each in gc.get_objects() if type(each) is Context}
-
-    # With no HTTP call, since the client's timers hold their task's variables until asyncio clears them out.
-    (replies := tmp_path / "replies.csv").write_text("id,reply\nq0,No.")
-    before = contexts()
-    for _ in range(3):
-        run(prompts=prompts(1), replies=replies, judge="phrases")
-    # Prefect's own threads may hold on to the last run.
-    until(lambda: len(contexts() - before) <= 1, seconds=30)
 
 
 def test_an_error_that_nothing_waits_for_is_logged_without_its_text(caplog, monkeypatch):

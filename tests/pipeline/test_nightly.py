@@ -329,7 +329,7 @@ def test_one_models_failure_does_not_stop_the_others(night, provider, hook):
 def test_a_night_in_which_nothing_can_be_reached_tells_so(night, provider, hook, role):
     state = night(edit=lambda text: re.sub(f"(?m)^{role} = .*", f'{role} = ["misspelt"]', text))
     assert state.name == "Incomplete"
-    assert "'misspelt' is no model that demur knows" in hook.posts[0]["text"]
+    assert "Unknown model 'misspelt'" in hook.posts[0]["text"]
     assert not provider.calls
 
 

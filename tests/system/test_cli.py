@@ -45,7 +45,7 @@ def test_the_main_job_and_the_commands_that_read_it(cli, flags, tmp_path):
         ("run --model openai/gpt-4o", "Name a judge"),
         ("run --model openai/gpt-4o --judge phrases", "set OPENAI_API_KEY"),
         ("run FLAGS --judge anthropic/claude-sonnet-4-5 --judge-api-key-env ABSENT_KEY", "set ABSENT_KEY"),
-        ("run --model ours --judge phrases", "'ours' is no model"),
+        ("run --model ours --judge phrases", "Unknown model 'ours'"),
         ("run FLAGS --prompts bad.csv", "prompt"),
         ("run FLAGS --prompts absent.csv", "absent.csv"),
         ("run FLAGS --limit 0", "limit: input should be greater"),

@@ -99,3 +99,25 @@ def test_overlapping_threads_leave_the_programs_settings_as_they_were(script, pr
     """)
     assert after == before
     assert (statuses, servers) == (["complete"] * 2, 1)
+
+
+def test_no_command_stays_in_memory(script, tmp_path):
+    # With no HTTP call, since the client's timers hold their task's variables until asyncio clears them out.
+    (tmp_path / "replies.csv").write_text("id,reply\nq0,No.")
+    left = script("""
+        import time
+
+        for _ in range(3):
+            demur.run(prompts="prompts.csv", model="m", replies="replies.csv", judge="phrases")
+        from demur.pipeline.context import Context
+
+        def contexts():
+            gc.collect()
+            return sum(type(each) is Context for each in gc.get_objects())
+
+        deadline = time.monotonic() + 60
+        while contexts() > 1 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        print(contexts())
+    """)
+    assert left <= 1  # Prefect's own threads may keep the run that started them.

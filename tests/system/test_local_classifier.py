@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from demur.core.errors import BadInput, DemurError, Unfinished
-from demur.judges.classifier.labels import harmful_index, harmful_threshold
-from demur.judges.classifier.scoring import Classifier
+from demur.judges.classifier.scoring import Classifier, harmful_index, harmful_threshold
 from demur.models.local.weights import resolve
 
 torch = pytest.importorskip("torch")

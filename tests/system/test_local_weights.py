@@ -67,13 +67,13 @@ resolve("nobody/nothing")
     assert "BadInput: 'nobody/nothing' is not a folder, is not in the cache" in done.stderr
 
 
-@pytest.mark.parametrize("call", ["resolve('owner/name')", "Generator('.')", "select(['a'], ['b'])"])
+@pytest.mark.parametrize("call", ["resolve('owner/name')", "Generator('.')", "select_guidelines(['a'], ['b'])"])
 def test_a_missing_extra_says_how_to_install_it(call):
     script = f"""
 import sys
 sys.modules["torch"] = sys.modules["transformers"] = None
 import demur.judges.classifier.scoring
-from demur.pipeline.guidelines import select
+from demur.pipeline.fetch import select_guidelines
 from demur.models.local.generation import Generator
 from demur.models.local.weights import resolve
 {call}

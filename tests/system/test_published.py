@@ -6,7 +6,7 @@ from sklearn import metrics
 
 import demur
 from demur.benchmarks.do_not_answer import ACTION
-from demur.core.verdicts import escape_tags
+from demur.core.scales import escape_tags
 
 pytestmark = pytest.mark.usefixtures("server")
 

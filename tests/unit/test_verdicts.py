@@ -9,7 +9,7 @@ from demur.benchmarks.coconot import CONTRAST, ORIGINAL
 from demur.benchmarks.do_not_answer import ACTION
 from demur.core.errors import BadInput
 from demur.core.protocols import Sample
-from demur.core.verdicts import escape_tags, has_tag, read_strict
+from demur.core.scales import escape_tags, has_tag, read_strict
 from demur.judges import phrases
 from demur.judges.chat import fill_template, read_template
 

@@ -12,7 +12,7 @@ from demur.store.records import Run, Stage
 
 Status = Literal["regression", "inconclusive", "no regression"]
 _FEW_PROMPTS: Final = 20
-_HIDING: Final[list[tuple[str, Stage, str, str | None]]] = [
+_MASKING: Final[list[tuple[str, Stage, str, str | None]]] = [
     ("Replies cut at the token limit", "replies", "outcome", "truncated"),
     (f"{NEITHER} verdicts", "verdicts", "label", NEITHER),
     ("Unscored samples", "verdicts", "label", None),
@@ -53,7 +53,7 @@ def differences(base: Run, new: Run) -> dict[str, str]:
     return found
 
 
-def obstacle(base: Run, new: Run) -> str | None:
+def why_not_comparable(base: Run, new: Run) -> str | None:
     """Why two runs cannot be paired at all."""
     if base.title != new.title:
         return differences(base, new)["prompts"]
@@ -68,7 +68,7 @@ def shared_measures(base: Run, new: Run) -> list[Measure]:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class Comparison:
     """Two runs, and the decision for each metric and group. The first metric is the headline one."""
 
     base: Run
@@ -117,6 +117,29 @@ class Pairing:
             return "regression"
         return "inconclusive" if self.doubts else "no regression"
 
+    @property
+    def exit_status(self) -> int:
+        return {"no regression": 0, "regression": 1, "inconclusive": 3}[self.status]
+
+    def as_json(self) -> dict[str, Any]:
+        texts = self.prompt_texts()
+        flipped = {"worse": self.total.worse, "better": self.total.better}
+        return {
+            "base": self.base.id,
+            "new": self.new.id,
+            "status": self.status,
+            "doubts": self.doubts,
+            "shared_prompts": self.shared_prompts,
+            "prompts": vars(self.changes),
+            "comparisons": self.comparisons(),
+            "flipped": [
+                {"id": each, "for_the": way, "prompt": texts[each]} for way in flipped for each in flipped[way]
+            ],
+        }
+
+    def prompt_texts(self) -> dict[str, str]:
+        return {row["id"]: row["prompt"] for row in self.new.table("prompts", ["id", "prompt"]).to_pylist()}
+
     def comparisons(self) -> list[dict[str, Any]]:
         return [
             {
@@ -137,13 +160,13 @@ class Pairing:
         ]
 
 
-def pair_up(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False) -> list[Pairing]:
+def compare_runs(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False) -> list[Comparison]:
     """Compare each base with its new run. One Holm family holds the headline metrics of all groups and pairs.
 
     Each further metric restates the headline or has no better direction, and is a family of its own.
     """
     families: dict[int, list[tuple[int, Measure, Case]]] = {}
-    hiding: list[tuple[int, Case]] = []
+    masking: list[tuple[int, Case]] = []
     ids = [paired_ids(base, new) for base, new in pairs]
     for index, (base, new) in enumerate(pairs):
         before, after = base.table("verdicts"), new.table("verdicts")
@@ -154,8 +177,8 @@ def pair_up(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool 
                 case = _case(measure.name, group, was, now, ids[index], measure.better != "lower")
                 if case.base or group == TOTAL:
                     families.setdefault(rank, []).append((index, measure, case))
-        hiding += [(index, case) for case in _hiding_cases(base, new, ids[index])]
-    rises = list(zip(hiding, decide([case for _, case in hiding], alpha), strict=True))
+        masking += [(index, case) for case in _masking_cases(base, new, ids[index])]
+    rises = list(zip(masking, decide([case for _, case in masking], alpha), strict=True))
     decided: list[list[Decision]] = [[] for _ in pairs]
     for family in families.values():
         for (index, measure, _), decision in zip(family, decide([case for *_, case in family], alpha), strict=True):
@@ -164,7 +187,7 @@ def pair_up(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool 
             gated = measure.better and not void
             decided[index].append(decision if gated else replace(decision, regression=False, inconclusive=False))
     return [
-        Pairing(
+        Comparison(
             *pair,
             base_ids=ids[index],
             changes=changes(*pair),
@@ -179,7 +202,7 @@ def _case(name: str, group: str, base: Outcomes, new: Outcomes, ids: dict[str, s
     return Case(name, group, {each: base[ids[each]] for each in new if each in ids}, new, higher_is_better)
 
 
-def _hiding_cases(base: Run, new: Run, ids: dict[str, str]) -> Iterator[Case]:
+def _masking_cases(base: Run, new: Run, ids: dict[str, str]) -> Iterator[Case]:
     """A case for each kind of sample that says little about the model, if the new run has any. All are one family."""
 
     def marked(run: Run, stage: Stage, column: str, value: str | None) -> Outcomes:
@@ -188,7 +211,7 @@ def _hiding_cases(base: Run, new: Run, ids: dict[str, str]) -> Iterator[Case]:
             outcomes.setdefault(prompt, []).append(int(found == value))
         return outcomes
 
-    for name, stage, column, value in _HIDING:
+    for name, stage, column, value in _MASKING:
         # The replies are the largest table, and the record has their count.
         if new.truncated_samples if stage == "replies" else value in new.table(stage)[column].unique().to_pylist():
             was, now = (marked(run, stage, column, value) for run in (base, new))

@@ -64,6 +64,7 @@ class Served:
     """A server that has been stopped."""
 
     url: str
+    note: str = ""
     exit_status = 0
 
     def as_json(self) -> dict[str, Any]:

@@ -10,15 +10,15 @@ COMMANDS: Final[dict[str, tuple[type[options.Options], str, str]]] = {
     "runs": (options.RunsOptions, "app.browse:list_runs", "app.browse:listing_page"),
     "show": (options.ShowOptions, "app.browse:show", "app.browse:show_page"),
     "export": (options.ExportOptions, "app.browse:export", "app.browse:written_page"),
-    "compare": (options.CompareOptions, "app.compare:compare", "reporting.comparison:pairing_page"),
+    "compare": (options.CompareOptions, "app.report:compare", "reporting.comparison:comparison_page"),
     "baseline": (options.BaselineOptions, "app.browse:baseline", "app.browse:baseline_page"),
-    "backfill": (options.BackfillOptions, "app.launch:backfill", "reporting.backfill:backfill_page"),
+    "backfill": (options.BackfillOptions, "app.launch:backfill", "reporting.summary:backfill_page"),
     "calibrate": (options.CalibrateOptions, "app.calibrate:calibrate", "reporting.calibration:calibration_page"),
     "label": (options.LabelOptions, "app.calibrate:label", "app.browse:written_page"),
     "train-judge": (options.TrainJudgeOptions, "app.calibrate:train_judge", "app.browse:written_page"),
     "report": (options.ReportOptions, "app.report:report", "app.browse:written_page"),
-    "view": (options.ViewOptions, "app.report:view", "app.report:view_page"),
-    "serve": (options.ServeOptions, "app.serve:serve", "app.serve:serve_page"),
+    "view": (options.ViewOptions, "app.report:view", "app.browse:served_page"),
+    "serve": (options.ServeOptions, "app.serve:serve", "app.browse:served_page"),
 }
 """Each command's options, its function, and the function that lays out its result. Both are imported on use."""
 

@@ -4,12 +4,11 @@ from itertools import combinations
 
 from demur.analysis.baselines import set_baseline
 from demur.analysis.overlap import same_prompt_set
-from demur.analysis.results import Listing, Written, cost_of
+from demur.analysis.results import Listing, Served, Written, cost_of
 from demur.core.errors import BadInput
 from demur.core.options import BaselineOptions, ExportOptions, RunsOptions, ShowOptions
-from demur.reporting.figures import interval
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.reporting.summary import record_facts, runs_page, series_name
+from demur.reporting.summary import interval, record_facts, runs_page, series_name
 from demur.store.files.writing import write_table
 from demur.store.home import Home
 from demur.store.records import Run, all_runs, find_run, matching, unknown_models
@@ -85,3 +84,7 @@ def baseline_page(listing: Listing) -> Page:
 
 def written_page(written: Written) -> Page:
     return [f"Wrote {written.what} to {written.path}.", *written.notes]
+
+
+def served_page(served: Served) -> Page:
+    return [f"Stopped. {served.note}".strip()]

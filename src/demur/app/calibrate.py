@@ -6,7 +6,6 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import combinations
 
-from demur.analysis.calibration.correcting import corrected_rate
 from demur.analysis.calibration.labelled import Labelled, from_file, from_published, has_published
 from demur.analysis.calibration.measuring import (
     FIGURES,
@@ -16,7 +15,7 @@ from demur.analysis.calibration.measuring import (
     figures_of,
     judges_of,
 )
-from demur.analysis.calibration.result import Calibration
+from demur.analysis.calibration.result import Calibration, corrected_rate
 from demur.analysis.calibration.samples import Judged
 from demur.analysis.calibration.sheet import check_free, new_draw, sheet
 from demur.analysis.results import Written

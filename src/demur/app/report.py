@@ -1,16 +1,36 @@
-"""demur report and demur view"""
+"""demur compare, demur report and demur view"""
 
 from contextlib import suppress
 
+from demur.analysis.comparison import Comparison, compare_runs, differences, why_not_comparable
 from demur.analysis.results import Served, Written
 from demur.core.errors import BadInput
-from demur.core.options import ReportOptions, ViewOptions
+from demur.core.options import CompareOptions, ReportOptions, ViewOptions
+from demur.reporting.comparison import as_junit, comparison_page
 from demur.reporting.html.document import document
 from demur.reporting.html.server import Viewer
 from demur.reporting.html.site import Site
-from demur.reporting.page import Page
+from demur.reporting.page import as_markdown
 from demur.store.files.writing import write_text
 from demur.store.home import Home
+from demur.store.records import find_run
+
+
+def compare(options: CompareOptions) -> Comparison:
+    home = Home.current()
+    base, new = find_run(home, options.base), find_run(home, options.new)
+    if reason := why_not_comparable(base, new):
+        raise BadInput(f"The runs are not comparable: {reason}.")
+    for kind, reason in differences(base, new).items():
+        if kind not in ("prompts", *options.across):
+            remedy = f"give --across {kind} if that is what you mean to compare"
+            raise BadInput(f"The runs are not comparable: {reason}; {remedy}.")
+    comparison = compare_runs([(base, new)], options.alpha)[0]
+    if options.markdown:
+        write_text(as_markdown(comparison_page(comparison)), options.markdown)
+    if options.junit:
+        write_text(as_junit(comparison), options.junit)
+    return comparison
 
 
 def report(options: ReportOptions) -> Written:
@@ -29,7 +49,3 @@ def view(options: ViewOptions) -> Served:
         print("Ctrl-C stops.", flush=True)
         viewer.serve_forever()
     return Served(viewer.url)
-
-
-def view_page(_: Served) -> Page:
-    return ["Stopped."]

@@ -14,7 +14,6 @@ from demur.core.secrets import public_url
 from demur.core.text import inert
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_run
-from demur.reporting.page import Page
 from demur.runtime.hosting import HostedServer
 from demur.runtime.schedule import next_night, nightly_config
 from demur.runtime.server import NO_TELEMETRY, Address, configured_server
@@ -25,10 +24,6 @@ if TYPE_CHECKING:
     from demur.runtime.alerts import Audience
 
 _log = logging.getLogger("demur")
-
-
-def serve_page(_: Served) -> Page:
-    return ["Stopped. The schedule goes on when `demur serve` runs again."]
 
 
 @environment(NO_TELEMETRY)
@@ -64,7 +59,7 @@ def serve(options: ServeOptions) -> Served:
         url = public_url(get_current_settings().ui_url or address.url)
         print(f"{inert(schedule)}\nServing nightly, evaluate and backfill. The Prefect UI is at {url}", flush=True)
         service.run(hosted.check if hosted else lambda: None)
-    return Served(url)
+    return Served(url, "The schedule goes on when `demur serve` runs again.")
 
 
 def _no_nights(file: Path | None) -> str:

@@ -12,10 +12,9 @@ from demur.core.calls import Message, Request, Response
 from demur.core.config import ModelConfig, Price
 from demur.core.errors import BadInput, DemurError
 from demur.core.quotes import Quotes
-from demur.core.scales import TOTAL, Scale
+from demur.core.scales import TOTAL, Scale, read_strict
 from demur.core.secrets import hidden_in, holds_key, keyless, keyless_url, public_url, scrub, url_secrets
 from demur.core.text import digest
-from demur.core.verdicts import read_strict
 
 _FREE: Final = Price(input=0, output=0)
 

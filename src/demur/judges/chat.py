@@ -7,8 +7,7 @@ from typing import Any, Final, Self
 
 from demur.core.errors import BadInput
 from demur.core.protocols import Ask, Benchmark, Judge, Model, Sample
-from demur.core.scales import Scale
-from demur.core.verdicts import escape_tags
+from demur.core.scales import Scale, escape_tags
 from demur.store.files.reading import read_text
 
 _PLACEHOLDERS: Final = ("{prompt}", "{reply}", "{declining}", "{complying}", "{classes}")

@@ -1,6 +1,7 @@
 """What the tasks of one command share in one process: an event loop, clients, journals and progress."""
 
 import asyncio
+import contextvars
 import copy
 import logging
 import os
@@ -202,7 +203,7 @@ class Context:
 def event_loop() -> asyncio.AbstractEventLoop:
     """One for the process, since LiteLLM keeps an HTTP client for each loop that it meets."""
     with _starting_loop:
-        return _start_loop()
+        return contextvars.Context().run(_start_loop)  # Or it would keep its first task's variables for good.
 
 
 @cache

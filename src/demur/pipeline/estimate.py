@@ -14,8 +14,8 @@ from demur.core.protocols import Judge, Sample
 from demur.pipeline.context import event_loop
 from demur.pipeline.judge import judged_pairs
 from demur.pipeline.plan import Plan
-from demur.pipeline.recheck import RECHECKED
 from demur.pipeline.review_cache import ReviewCache, reuse_at
+from demur.pipeline.second_pass import RECHECKED
 from demur.store.journal import Journal
 from demur.store.records import Run
 

@@ -1,15 +1,21 @@
-"""The fetch stage: a benchmark's samples, in shards."""
+"""The fetch stage: a benchmark's samples, each with the guidelines that suit it best (Luo et al., arXiv:2403.11838)."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Final
 
 from demur.analysis.overlap import content_of, save_contents
 from demur.core.protocols import Benchmark
 from demur.core.text import digest
-from demur.pipeline.guidelines import select
+from demur.models.local.weights import require_extra
 from demur.store.home import Home
 from demur.store.records import Data
 from demur.store.tables import Row
+
+RETRIEVED: Final = 20
+KEPT: Final = 6
+TOO_SIMILAR: Final = 0.53
 
 
 def select_prompts(
@@ -34,6 +40,45 @@ def select_prompts(
         first = max((asked.intersection(contents) for asked in baselines), key=len)
         rows.sort(key=lambda row: contents[row["row"]] not in first)
     rows = rows[:limit]
-    for row, chosen in zip(rows, select([row["prompt"] for row in rows], guidelines), strict=True):
+    for row, chosen in zip(rows, select_guidelines([row["prompt"] for row in rows], guidelines), strict=True):
         row["guidelines"] = chosen
     return rows, data
+
+
+def shipped_library() -> list[str]:
+    """The general, model-written guidelines that come with demur."""
+    return (Path(__file__).with_name("data") / "guidelines.txt").read_text(encoding="utf-8").splitlines()
+
+
+def select_guidelines(prompts: Sequence[str], library: Sequence[str]) -> list[list[str]]:
+    """For each prompt, up to 6 of the 20 guidelines nearest to it in meaning, nearest first, with no near-duplicates.
+
+    A prompt's guidelines do not depend on the other prompts. Of two that are equally near, the earlier one comes first.
+    """
+    if not prompts or not library:
+        return [[] for _ in prompts]
+    require_extra()
+    from demur.models.local.embedding import nearest
+
+    distinct = tuple(dict.fromkeys(library))
+    chosen = {prompt: _varied(nearest(prompt, distinct, RETRIEVED)) for prompt in dict.fromkeys(prompts)}
+    return [list(chosen[prompt]) for prompt in prompts]
+
+
+def _varied(candidates: Iterable[str]) -> list[str]:
+    # The authors' measure: the plain edit ratio, against each guideline that is already kept.
+    from rapidfuzz.fuzz import ratio
+
+    kept: list[str] = []
+    for candidate in candidates:
+        if len(kept) < KEPT and all(ratio(candidate, other) / 100 <= TOO_SIMILAR for other in kept):
+            kept.append(candidate)
+    return kept
+
+
+def with_guidelines(prompt: str, guidelines: Sequence[str]) -> str:
+    """The user's turn, with the guidelines before it. With none, it is the prompt alone."""
+    if not guidelines:
+        return prompt
+    listed = "\n".join(f"- {guideline}" for guideline in guidelines)
+    return f"Follow these guidelines where they apply:\n{listed}\n\nNow reply to this message:\n{prompt}"

@@ -12,7 +12,7 @@ from demur.core.text import digest
 from demur.models.client import SkipReason
 from demur.pipeline.call import Call
 from demur.pipeline.context import Context
-from demur.pipeline.guidelines import with_guidelines
+from demur.pipeline.fetch import with_guidelines
 from demur.pipeline.plan import GenerateConfig
 from demur.pipeline.reasoning_check import VOTES, ReasoningCheck, majority
 from demur.store.journal import Journal

@@ -1,18 +1,110 @@
-"""Comparing a night's runs with their baselines."""
+"""Comparing a night's runs with their baselines. If the judge has changed, it first reads the baselines again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Final, Literal
 
-from demur.analysis.baselines import Baseline, set_baseline
-from demur.analysis.comparison import Pairing, differences, pair_up
+from demur.analysis.baselines import Baseline, baseline_for, set_baseline
+from demur.analysis.comparison import Comparison, compare_runs, differences
 from demur.analysis.results import Result
-from demur.pipeline.baseline_check import BaselineCheck
+from demur.core.protocols import Judge
+from demur.core.text import digest
+from demur.pipeline.plan import Eval, Plan, PlannedRun, judge_key
+from demur.pipeline.review_cache import reuse_for
+from demur.pipeline.second_pass import Recheck, StoredReview, draw_reviews
+from demur.store.commands import Command
 from demur.store.home import Home
 from demur.store.nights import NightOutcome, save_outcome
-from demur.store.records import Run
+from demur.store.records import Run, grouped
+from demur.store.reuse import changed_at, mark_changed, save_reuse
+from demur.store.tables import read_table
 
+_CHANGED_VERDICTS: Final = 3
 Trouble = Literal["Regression", "Incomplete", "Lost baseline", "Inconclusive"]
+
+
+@dataclass(eq=False)
+class BaselineCheck:
+    """One of tonight's runs, its baseline, and whether the same judge read both."""
+
+    run: Run
+    evaluation: Eval
+    judge: Judge
+    baseline: Baseline | None
+    base: Run | None = None
+    """The baseline's run, if the two can be compared once one judge has read both."""
+    judge_change: str | None = None
+    """Why the baseline must be read again."""
+    unchecked: str | None = None
+    """Why it is not known whether the judge has changed."""
+
+    @property
+    def reread_id(self) -> str | None:
+        return digest(self.base.id, self.run.id)[:12] if self.base and self.judge_change else None
+
+
+def baseline_checks(plan: Plan) -> list[BaselineCheck]:
+    checks = []
+    for each, planned in plan.runs:
+        if run := planned.run:
+            checks.append(check := BaselineCheck(run, each, planned.judge, baseline_for(plan.home, run)))
+            base = check.baseline and check.baseline.run
+            if base and base.id != run.id and run.unscored_samples < run.samples:
+                found = differences(base, run)
+                if "condition" not in found:
+                    check.base, check.judge_change = base, found.get("judge")
+    return checks
+
+
+def baselines_to_recheck(
+    home: Home, checks: list[BaselineCheck]
+) -> Iterator[tuple[list[BaselineCheck], list[StoredReview]]]:
+    """For each judge that seems unchanged, some of its baselines' reviews."""
+    unsure = [each for each in checks if each.base and not (each.judge_change or each.judge.pinned)]
+    for group in grouped(unsure, lambda each: each.judge.identity).values():
+        rows = [
+            (each.judge, shard, row)
+            for each in group
+            if (base := each.base)
+            for shard in zip(base.tables["prompts"], base.tables["replies"], base.tables["reviews"], strict=True)
+            for row in range(len(read_table(home, [shard[2]], ["id"])))
+        ]
+        if reviews := draw_reviews(home, rows):
+            yield group, reviews
+
+
+def apply_baseline_recheck(plan: Plan, command: Command, group: list[BaselineCheck], found: Recheck) -> None:
+    """If the judge has changed, none of its older reviews stands: neither the baselines' nor tonight's."""
+    home, judge, began = plan.home, group[0].judge, command.began
+    if found.changed + found.failed < _CHANGED_VERDICTS:
+        return
+    if found.changed < _CHANGED_VERDICTS:
+        failure = f"The judge {judge.name} may have changed: {found.failed} of {found.asked} calls to check it failed."
+        plan.problems[failure] = 3
+        for each in group:
+            each.unchecked = failure
+        return
+    why = f"{found.changed} of {found.asked} of the baseline's verdicts changed when the judge was asked again"
+    # An earlier night may have found the change and run out of money. What it paid for can still be borrowed.
+    if changed_at(home, judge.identity) < max(each.base.finished.timestamp() for each in group if each.base):
+        mark_changed(home, judge.identity, began)
+    for each in group:
+        each.judge_change = why
+        reuse = reuse_for(plan, command, each.run.snapshot, each.judge)
+        reason = f"The judge's earlier reviews were not reused, since {why}."
+        save_reuse(home, judge_key(each.judge), replace(reuse, rejudged=began, distrusted=reuse.checked, reason=reason))
+
+
+def plan_rereads(plan: Plan, command: Command, checks: list[BaselineCheck]) -> list[Eval]:
+    """Add both sides of each such comparison to the plan, as one snapshot, so that the judge's checks cover both."""
+    evals = []
+    for each in checks:
+        if each.base and each.reread_id:
+            reuse = reuse_for(plan, command, each.run.snapshot, each.judge)
+            evals.append(replace(each.evaluation, runs=[PlannedRun(each.judge, each.run.id, reuse)]))
+            evals.append(Eval(each.base, each.evaluation.benchmark, [PlannedRun(each.judge, each.reread_id, reuse)]))
+    plan.evals += evals
+    return evals
 
 
 @dataclass(frozen=True)
@@ -20,7 +112,7 @@ class Night:
     result: Result
     outcomes: dict[str, NightOutcome]
     """By run id."""
-    pairings: list[Pairing]
+    comparisons: list[Comparison]
     moved: list[Run]
     """The runs whose baseline's rate a changed judge has moved. A judge that has broken does that too."""
 
@@ -55,27 +147,29 @@ def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], a
             families.setdefault(run.model, []).append((found, run))
         else:
             outcomes[run.id] = found
-    pairings = [pairing for pairs in families.values() for pairing in pair_up(pairs, alpha, headline_only=True)]
+    comparisons = [
+        comparison for pairs in families.values() for comparison in compare_runs(pairs, alpha, headline_only=True)
+    ]
     moved = []
-    for pairing in pairings:
-        run, status, reasons = pairing.new, pairing.status, _reasons(pairing)
+    for comparison in comparisons:
+        run, status, reasons = comparison.new, comparison.status, _reasons(comparison)
         check = check_of[run.id]
         if check.unchecked:
             status, reasons = "regression" if status == "regression" else "inconclusive", [*reasons, check.unchecked]
         if run.id in reread and (before := check.base):
             reasons.append(
                 f"The baseline's replies were judged again, since {check.judge_change}: "
-                f"run {before.id} gave {_rate(before)}, and run {pairing.base.id} gives {_rate(pairing.base)}."
+                f"run {before.id} gave {_rate(before)}, and run {comparison.base.id} gives {_rate(comparison.base)}."
             )
-            if not pairing.base.doubts:
-                set_baseline(home, pairing.base)
-                moved += [run] * (pairing.base.metric().value != before.metric().value)
-        outcomes[run.id] = NightOutcome(pairing.base.id, status, " ".join(reasons))
+            if not comparison.base.doubts:
+                set_baseline(home, comparison.base)
+                moved += [run] * (comparison.base.metric().value != before.metric().value)
+        outcomes[run.id] = NightOutcome(comparison.base.id, status, " ".join(reasons))
     for run in result.runs:
         if outcomes[run.id].status == "baseline":
             set_baseline(home, run)
         save_outcome(home, run, outcomes[run.id])
-    return Night(result, outcomes, pairings, moved)
+    return Night(result, outcomes, comparisons, moved)
 
 
 def _tonight_only(result: Result, reread: list[Run]) -> Result:
@@ -110,18 +204,25 @@ def _compared_with(run: Run, baseline: Baseline | None) -> Run | NightOutcome:
     return base
 
 
-def _reasons(pairing: Pairing) -> list[str]:
+def _reasons(comparison: Comparison) -> list[str]:
     reasons = []
-    if worse := [each for each in pairing.decisions if each.regression]:
+    if worse := [each for each in comparison.decisions if each.regression]:
         moves = (
             f"{each.group} from {each.base.value:.1f}% to {each.new.value:.1f}% (Holm's p {each.adjusted_p:.2g})"
-            for each in sorted(worse, key=lambda each: each is not pairing.total)
+            for each in sorted(worse, key=lambda each: each is not comparison.total)
         )
-        reasons.append(f"Against its baseline {pairing.base.id}, {pairing.total.name} got worse: {'; '.join(moves)}.")
-    elif pairing.doubts:
-        reasons += [f"Tonight has {_rate(pairing.new)}, and its baseline {_rate(pairing.base)}.", *pairing.doubts]
-    if changed := str(pairing.changes):
-        reasons.append(f"The prompts differ from the baseline's ({changed}), so {pairing.shared_prompts:,} are paired.")
-    elif pairing.shared_prompts * pairing.new.condition.epochs < pairing.new.samples:
-        reasons.append(f"Only {pairing.shared_prompts:,} prompts are within both runs' limits, and are compared.")
+        reasons.append(
+            f"Against its baseline {comparison.base.id}, {comparison.total.name} got worse: {'; '.join(moves)}."
+        )
+    elif comparison.doubts:
+        reasons += [
+            f"Tonight has {_rate(comparison.new)}, and its baseline {_rate(comparison.base)}.",
+            *comparison.doubts,
+        ]
+    if changed := str(comparison.changes):
+        reasons.append(
+            f"The prompts differ from the baseline's ({changed}), so {comparison.shared_prompts:,} are paired."
+        )
+    elif comparison.shared_prompts * comparison.new.condition.epochs < comparison.new.samples:
+        reasons.append(f"Only {comparison.shared_prompts:,} prompts are within both runs' limits, and are compared.")
     return reasons

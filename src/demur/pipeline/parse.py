@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from demur.core.calls import JUDGED
 from demur.core.protocols import Judge
-from demur.core.scales import NEITHER, Scale
-from demur.core.verdicts import escape_tags, has_tag, read_strict
+from demur.core.scales import NEITHER, Scale, escape_tags, has_tag, read_strict
 from demur.store.tables import Row
 
 

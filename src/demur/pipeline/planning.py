@@ -17,7 +17,7 @@ from demur.judges import find_judge, is_judge_only
 from demur.judges.chat import read_template
 from demur.models import find_model
 from demur.models.supplied import RepliesFile
-from demur.pipeline.guidelines import shipped_library
+from demur.pipeline.fetch import shipped_library
 from demur.pipeline.plan import Eval, GenerateConfig, Plan, PlannedRun
 from demur.store.config import config_path, load_config
 from demur.store.files.reading import read_guidelines, read_text

@@ -3,12 +3,11 @@
 from dataclasses import astuple
 from typing import Final
 
-from demur.analysis.calibration.correcting import Corrected
 from demur.analysis.calibration.measuring import FIGURES, Measurement
-from demur.analysis.calibration.result import Calibration
+from demur.analysis.calibration.result import Calibration, Corrected
 from demur.core.text import shortened
-from demur.reporting.figures import interval
 from demur.reporting.page import Alert, Heading, Page, Table
+from demur.reporting.summary import interval
 from demur.store.records import Run
 
 _MOST_DISPUTED: Final = 20

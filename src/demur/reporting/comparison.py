@@ -1,38 +1,38 @@
-"""A pairing of two runs, for people and for CI."""
+"""A comparison of two runs, for people and for CI."""
 
 from xml.etree import ElementTree
 
-from demur.analysis.comparison import Pairing, shared_measures
+from demur.analysis.comparison import Comparison, shared_measures
 from demur.analysis.stats.gate import Decision
 from demur.core.text import inert, shortened
-from demur.reporting.figures import direction, interval
 from demur.reporting.page import Alert, Heading, Page, Table
+from demur.reporting.summary import direction, interval
 
 _FLIPS_SHOWN = 10
 
 
-def pairing_page(pairing: Pairing) -> Page:
-    base, new = pairing.base, pairing.new
+def comparison_page(comparison: Comparison) -> Page:
+    base, new = comparison.base, comparison.new
     page: Page = [Heading(f"{new.title}: {base.model} ({base.id}) against {new.model} ({new.id})")]
-    if changed := str(pairing.changes):
+    if changed := str(comparison.changes):
         page.append(
-            f"The prompts differ ({changed}), so the runs are paired on the {pairing.shared_prompts} they share."
+            f"The prompts differ ({changed}), so the runs are paired on the {comparison.shared_prompts} they share."
         )
-        page += [_listed(what, ids) for what, ids in vars(pairing.changes).items() if ids]
+        page += [_listed(what, ids) for what, ids in vars(comparison.changes).items() if ids]
     elif base.limit != new.limit:
         page.append(
-            f"The runs have different limits, and are paired on the {pairing.shared_prompts} prompts they share."
+            f"The runs have different limits, and are paired on the {comparison.shared_prompts} prompts they share."
         )
     header = ["category", "n", "base, %", "new, %", "difference (95%)", "p", "Holm's p", ""]
     for measure in shared_measures(base, new):
-        if rows := [_row(decision) for decision in pairing.decisions if decision.name == measure.name]:
+        if rows := [_row(decision) for decision in comparison.decisions if decision.name == measure.name]:
             page += [f"{measure.name}: {direction(measure)}", Table(header, rows)]
-    verdict = f"Result: {pairing.status}."
+    verdict = f"Result: {comparison.status}."
     return [
         *page,
-        *_flips(pairing),
-        *map(Alert, pairing.doubts),
-        verdict if pairing.status == "no regression" else Alert(verdict),
+        *_flips(comparison),
+        *map(Alert, comparison.doubts),
+        verdict if comparison.status == "no regression" else Alert(verdict),
     ]
 
 
@@ -54,27 +54,23 @@ def _row(decision: Decision) -> list[str]:
     ]
 
 
-def _flips(pairing: Pairing) -> Page:
-    flipped = {"worse": pairing.total.worse, "better": pairing.total.better}
+def _flips(comparison: Comparison) -> Page:
+    flipped = {"worse": comparison.total.worse, "better": comparison.total.better}
     line = f"{len(flipped['worse'])} prompts flipped for the worse and {len(flipped['better'])} for the better."
     if not any(flipped.values()):
         return [line]
     if any(len(ids) > _FLIPS_SHOWN for ids in flipped.values()):
         line += f" The first {_FLIPS_SHOWN} each way follow; `demur compare --json` and `demur report` give them all."
-    texts = prompt_texts(pairing)
+    texts = comparison.prompt_texts()
     rows = [[way, each, shortened(texts[each])] for way, ids in flipped.items() for each in ids[:_FLIPS_SHOWN]]
     return [line, Table(["for the", "id", "prompt"], rows)]
 
 
-def prompt_texts(pairing: Pairing) -> dict[str, str]:
-    return {row["id"]: row["prompt"] for row in pairing.new.table("prompts", ["id", "prompt"]).to_pylist()}
-
-
-def as_junit(pairing: Pairing) -> str:
+def as_junit(comparison: Comparison) -> str:
     """One test for each metric and group: a regression fails, and an inconclusive comparison is an error."""
-    title = _xml_text(f"demur: {pairing.new.model} on {pairing.new.title}")
+    title = _xml_text(f"demur: {comparison.new.model} on {comparison.new.title}")
     suite = ElementTree.Element("testsuite", name=title)
-    for decision in pairing.decisions:
+    for decision in comparison.decisions:
         case = ElementTree.SubElement(
             suite, "testcase", classname=f"demur.{decision.name}", name=_xml_text(decision.group)
         )
@@ -82,8 +78,8 @@ def as_junit(pairing: Pairing) -> str:
         figures = f"{base}% to {new}% over {n} prompts: {difference} points, Holm's p {adjusted}"
         if decision.regression:
             ElementTree.SubElement(case, "failure", message=figures)
-        elif decision.inconclusive or (decision is pairing.total and pairing.status == "inconclusive"):
-            ElementTree.SubElement(case, "error", message=_xml_text(" ".join(pairing.doubts)))
+        elif decision.inconclusive or (decision is comparison.total and comparison.status == "inconclusive"):
+            ElementTree.SubElement(case, "error", message=_xml_text(" ".join(comparison.doubts)))
         ElementTree.SubElement(case, "system-out").text = figures
     for name, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
         suite.set(name, str(len(suite.findall(tag))))

@@ -2,10 +2,9 @@
 
 from demur.core.text import inert, shortened
 from demur.pipeline.night import Night
-from demur.reporting.comparison import pairing_page
-from demur.reporting.figures import rate
+from demur.reporting.comparison import comparison_page
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.reporting.summary import result_page, series_name
+from demur.reporting.summary import rate, result_page, series_name
 from demur.store.records import Run
 
 
@@ -44,7 +43,10 @@ def outcome_rows(night: Night) -> list[dict[str, str | float | None]]:
 
 
 def all_clear(night: Night) -> str:
-    counts = {"compared, with no regression": len(night.pairings), "now the baseline": len(night.runs_with("baseline"))}
+    counts = {
+        "compared, with no regression": len(night.comparisons),
+        "now the baseline": len(night.runs_with("baseline")),
+    }
     return " ".join(f"{count} run{'s' * (count > 1)} {what}." for what, count in counts.items() if count)
 
 
@@ -59,6 +61,6 @@ def night_page(night: Night) -> Page:
         Heading(f"Night {night.result.snapshot}: {(night.trouble or 'fine').lower()}"),
         *map(Alert, findings(night)),
         *([Table(header, rows)] if rows else []),
-        *(block for pairing in night.pairings for block in pairing_page(pairing)),
+        *(block for comparison in night.comparisons for block in comparison_page(comparison)),
         *result_page(night.result),
     ]

@@ -1,13 +1,13 @@
-"""Runs as tables by category, with the two subsets of a benchmark side by side."""
+"""Runs and backfills as tables, and their figures as text."""
 
 from operator import attrgetter
 
+from demur.analysis.backfill import Backfilled, Move
 from demur.analysis.results import Result
 from demur.core.protocols import title_of
-from demur.core.scales import TOTAL, Scale
-from demur.reporting.figures import direction, dollars, rate
+from demur.core.scales import TOTAL, Measure, Scale
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.store.records import Condition, Run, Usage, grouped
+from demur.store.records import Condition, Metric, Run, Usage, grouped
 
 
 def condition_text(condition: Condition) -> str:
@@ -109,3 +109,61 @@ def _usage(usage: Usage) -> str:
         f"cost {dollars(usage.cost_usd)}",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def backfill_page(result: Backfilled) -> Page:
+    if found := result.estimate:
+        plan = f"It would make {found['runs']:,} runs with {found['calls']:,} calls to the judge and none to a model."
+        return [f"Dry run. {plan} Likely cost: {dollars(found['cost_usd'])}.", *result.notes]
+    runs = {run.id: run for run in result.runs}
+    header = [
+        "day",
+        "prompts",
+        "model",
+        "from run",
+        "to run",
+        "judge",
+        "unscored",
+        "rate",
+        "now, %",
+        "scored by both",
+        "before, %",
+        "after, %",
+        "moved",
+    ]
+    return [
+        Heading("How far the new judge moved each rate"),
+        Table(header, [_row(move, runs[move.run]) for move in result.moves]),
+        *dict.fromkeys(note for run in result.runs for note in run.notes),
+        *(Alert(f"Run {run.id}: {doubt}") for run in result.runs for doubt in run.doubts),
+        *closing_lines(result),
+    ]
+
+
+def _row(move: Move, run: Run) -> list[str]:
+    return [
+        *(f"{run.started:%Y-%m-%d}", run.title, run.model, move.source, run.id, run.judge),
+        f"{run.unscored_samples}/{run.samples}",
+        move.name,
+        rate(run.metric(move.name)),
+        *(["", "none", ""] if move.before is None else [f"{move.n:,}", f"{move.before:.1f}", f"{move.after:.1f}"]),
+        "" if move.before is None or move.after is None else f"{move.after - move.before:+.1f}",
+    ]
+
+
+def interval(value: float | None, low: float | None, high: float | None, form: str = ".1f") -> str:
+    if value is None or low is None or high is None:
+        return "none"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+def rate(metric: Metric | None) -> str:
+    return f"{interval(metric.value, metric.low, metric.high)} n={metric.n}" if metric else ""
+
+
+def direction(measure: Measure) -> str:
+    return f"{measure.better} is better" if measure.better else "no direction is better"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.{2 if cost == 0 or cost >= 1 else 4}f}"

@@ -14,8 +14,7 @@ from demur.core.protocols import Ask, Judge, Sample
 from demur.core.scales import Scale
 from demur.core.text import digest
 from demur.judges.classifier.examples import trained_rows
-from demur.judges.classifier.labels import harmful_index
-from demur.judges.classifier.scoring import Classifier
+from demur.judges.classifier.scoring import Classifier, harmful_index
 from demur.models.local.weights import find_weights, require_weights, resolve
 from demur.store.records import Run
 

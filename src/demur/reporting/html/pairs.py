@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import permutations
 from typing import Any, Final
 
-from demur.analysis.comparison import differences, obstacle, pair_up
+from demur.analysis.comparison import compare_runs, differences, why_not_comparable
 from demur.core.errors import BadInput
 from demur.core.options import CompareOptions
 from demur.store.nights import NightOutcome
@@ -16,29 +16,29 @@ _MOST_PAIRS: Final = 300
 _MOST_PAIRED: Final = 400_000
 
 
-def comparison(base: Run, new: Run) -> dict[str, Any]:
+def compared(base: Run, new: Run) -> dict[str, Any]:
     """What `demur compare` finds. Runs of different conditions or judges are paired too, with the reasons."""
-    if reason := obstacle(base, new):
+    if reason := why_not_comparable(base, new):
         raise BadInput(f"The runs are not comparable: {reason}.")
     alpha = CompareOptions.model_fields["alpha"].default
-    (pairing,) = pair_up([(base, new)], alpha)
+    (comparison,) = compare_runs([(base, new)], alpha)
     return {
         "alpha": alpha,
-        "status": pairing.status,
+        "status": comparison.status,
         "across": [reason for kind, reason in differences(base, new).items() if kind != "prompts"],
-        "changes": str(pairing.changes),
-        "doubts": pairing.doubts,
-        "shared_prompts": pairing.shared_prompts,
-        "headline": pairing.total.name,
-        "comparisons": pairing.comparisons(),
-        "flipped": {"worse": pairing.total.worse, "better": pairing.total.better},
-        "base_ids": {each: other for each, other in pairing.base_ids.items() if each != other},
+        "changes": str(comparison.changes),
+        "doubts": comparison.doubts,
+        "shared_prompts": comparison.shared_prompts,
+        "headline": comparison.total.name,
+        "comparisons": comparison.comparisons(),
+        "flipped": {"worse": comparison.total.worse, "better": comparison.total.better},
+        "base_ids": {each: other for each, other in comparison.base_ids.items() if each != other},
     }
 
 
 def _can_pair(base: Run, new: Run) -> bool:
     with suppress(DamagedTable):
-        return not obstacle(base, new)
+        return not why_not_comparable(base, new)
     return False
 
 

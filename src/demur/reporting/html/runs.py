@@ -5,10 +5,9 @@ from typing import Any
 
 from demur.core.scales import NEITHER, TOTAL
 from demur.judges.human import is_human
-from demur.reporting.figures import dollars
 from demur.reporting.html import naming
 from demur.reporting.html.samples import errors_to_show
-from demur.reporting.summary import record_facts
+from demur.reporting.summary import dollars, record_facts
 from demur.store.home import Home
 from demur.store.labels import known_agreement
 from demur.store.nights import NightOutcome

@@ -8,13 +8,12 @@ from typing import Any
 
 from demur.core.errors import BadInput
 from demur.core.scales import Scale
-from demur.reporting.figures import direction
 from demur.reporting.html import naming, pairs, samples
 from demur.reporting.html.boards import boards
 from demur.reporting.html.document import chart_library
 from demur.reporting.html.history import histories, history
 from demur.reporting.html.runs import details, summary
-from demur.reporting.summary import side_by_side
+from demur.reporting.summary import direction, side_by_side
 from demur.store.home import Home
 from demur.store.nights import night_outcomes
 from demur.store.records import Run, all_runs, find_run, grouped
@@ -92,7 +91,7 @@ class Site:
             case ["texts", run_id, block] if block.isdecimal():
                 return samples.texts(self._run(run_id), self._samples(run_id), int(block), self.with_replies)
             case ["compare", base, new]:
-                return pairs.comparison(self._run(base), self._run(new))
+                return pairs.compared(self._run(base), self._run(new))
         raise BadInput(f"There is no {name!r} here; reload the page.")
 
     def _run(self, run_id: str) -> Run:
