@@ -5,7 +5,7 @@ from provider import COMPLY, Say
 from wire import CLAUDE, in_turn, replies
 
 from demur.core.config import ModelConfig
-from demur.models.api.library import litellm
+from demur.models.api.internals import litellm
 from demur.models.api.model import ApiModel
 
 pytestmark = pytest.mark.usefixtures("fake_aws_credentials")

@@ -6,7 +6,7 @@ from provider import Provider, error
 from wire import samples
 
 from demur.core.errors import BadInput
-from demur.models.api.library import litellm
+from demur.models.api.internals import litellm
 
 
 def test_the_hosts_cache_neither_answers_nor_stores(provider, run, prompts, monkeypatch):

@@ -15,10 +15,7 @@ from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 from prefect.client.schemas.objects import FlowRun
 from prefect.events import emit_event
-from prefect.logging.loggers import flow_run_logger
 from prefect.states import Completed
-from prefect.utilities.asyncutils import run_coro_as_sync
-from prefect.utilities.urls import url_for
 
 from demur.core.config import Nightly
 from demur.core.errors import BadInput, DemurError
@@ -28,6 +25,7 @@ from demur.pipeline.night import Night
 from demur.reporting.night import all_clear, findings, night_page, outcome_rows
 from demur.runtime.deployed import from_serve
 from demur.runtime.flow_runs import add_artifact, current_run, failed
+from demur.runtime.internals.engine import flow_run_logger, run_coro_as_sync, url_for
 from demur.runtime.webhooks import Notice, Rejected, post
 from demur.store.config import load_config
 

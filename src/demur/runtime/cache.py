@@ -1,23 +1,20 @@
 """How a stage becomes a cached Prefect task."""
 
-import json
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 from prefect import Task
 from prefect.context import TaskRunContext
-from prefect.filesystems import LocalFileSystem, WritableFileSystem
-from prefect.transactions import get_transaction
 from pydantic import BaseModel
 
 from demur.core.text import digest
-from demur.store.home import Home
+from demur.runtime.internals.engine import cached_in, skip_caching
 from demur.store.records import Data
-from demur.store.tables import intact
+
+__all__ = ["Output", "cached_in", "cached_task"]
 
 P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class Output(BaseModel):
@@ -45,8 +42,8 @@ def cached_task(version: int, key: Callable[..., Any]) -> Callable[[Callable[P, 
         @wraps(work)
         def cached_if_complete(*args: P.args, **kwargs: P.kwargs) -> Output:
             output = work(*args, **kwargs)
-            if not output.complete and (transaction := get_transaction()):
-                transaction.write_on_commit = False
+            if not output.complete:
+                skip_caching()
             return output
 
         return Task(
@@ -58,34 +55,3 @@ def cached_task(version: int, key: Callable[..., Any]) -> Callable[[Callable[P, 
         )
 
     return decorate
-
-
-def cached_in(home: Home, task: Task[P, R], **options: Any) -> Task[P, R]:
-    """A copy of the task that keeps its cache records in the home."""
-    copy = task.with_options(**options)
-    # `with_options` takes only a block that is saved on the server.
-    copy.result_storage = TaskCache(home=home.url)
-    return copy
-
-
-class TaskCache(WritableFileSystem):
-    """Prefect's cache records, on whichever machine runs the task. Losing them costs no call."""
-
-    home: str
-
-    def read_path(self, path: str, **options: Any) -> Any:
-        """Prefect takes any error here for a cache miss: a record that a kill cut short, or whose tables are gone."""
-        record = self._folder().read_path(path, **options)
-        if not intact(Home(self.home), json.loads(json.loads(record)["result"])["data"]["tables"]):
-            raise FileNotFoundError(f"The tables of {path} are missing or damaged.")
-        return record
-
-    def write_path(self, path: str, content: bytes, **options: Any) -> Any:
-        return self._folder().write_path(path, content, **options)
-
-    def _resolve_path(self, path: str) -> Any:
-        """Prefect asks this of any store that is not saved on its server."""
-        return self._folder()._resolve_path(path)
-
-    def _folder(self) -> Any:
-        return LocalFileSystem(basepath=str(Home(self.home).local_folder("prefect/cache")))

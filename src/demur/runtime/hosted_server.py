@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demur.core.process import end_with_parent, freeze_gc
+from demur.runtime.internals import server_app
 from demur.runtime.server import is_loopback
 
 _ATTEMPTS: Final = 20
@@ -85,9 +86,8 @@ class RetriedWhenBusy:
 def main() -> None:
     freeze_gc()
     import uvicorn
-    from prefect.server.api.server import create_app
 
-    app = OwnPagesOnly(RetriedWhenBusy(create_app()), "PREFECT_SERVER_API_AUTH_STRING" in os.environ)
+    app = OwnPagesOnly(RetriedWhenBusy(server_app()), "PREFECT_SERVER_API_AUTH_STRING" in os.environ)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
     end_with_parent(lambda: setattr(server, "should_exit", True), grace=5)
     server.run([socket.socket(fileno=int(sys.argv[1]))])

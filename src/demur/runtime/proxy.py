@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
 from demur.core.process import override, saved_variable
-from demur.runtime.server import Address, flush_events
+from demur.runtime.internals import flush_events
+from demur.runtime.server import Address
 
 _FLUSH_SECONDS: Final = 5
 _lock = threading.Lock()

@@ -4,13 +4,14 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 from demur.core.config import Nightly
 from demur.core.errors import BadInput, DemurError
 from demur.core.text import digest
+from demur.runtime.internals import next_dates
 from demur.store.config import config_path, load_config
 from demur.store.home import Home
 from demur.store.locks import lock
@@ -37,14 +38,7 @@ def next_night(night: Nightly) -> datetime:
         raise BadInput(
             f"{night.config}: nightly.timezone: {night.timezone!r} is no time zone; use a name like Europe/Berlin."
         )
-    from prefect.server.schemas.schedules import CronSchedule
-    from prefect.utilities.asyncutils import run_coro_as_sync
-
-    try:
-        schedule = CronSchedule(cron=night.cron, timezone=night.timezone)
-        dates: list[datetime] = run_coro_as_sync(schedule.get_dates(n=1, start=datetime.now(UTC))) or []
-    except ValueError:
-        dates = []
+    dates = next_dates(night.cron, night.timezone)
     if not dates:
         raise BadInput(
             f"{night.config}: nightly.cron: {night.cron!r} is no cron line that ever fires; "

@@ -6,7 +6,6 @@ import secrets
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import ip_address
@@ -15,8 +14,8 @@ from typing import Any, Final
 from urllib.parse import urlsplit
 
 from demur.core.errors import Unfinished
-from demur.core.process import import_slow
 from demur.core.secrets import public_url, scrub
+from demur.runtime.internals import api_settings, flush_events
 from demur.store.home import Home
 from demur.store.locks import has_ended
 
@@ -121,14 +120,7 @@ def served_server(home: Home) -> Address | None:
 
 def configured_server() -> Address | None:
     """The server in Prefect's settings: the environment, `.env`, `prefect.toml`, `pyproject.toml` or a profile."""
-    contexts = import_slow("prefect.context")
-    from prefect.settings.models.api import APISettings
-
-    context = contexts.get_settings_context()
-    api = context.settings.api
-    # Unless the caller has entered settings of its own, these date from Prefect's import.
-    if context is contexts.GLOBAL_SETTINGS_CONTEXT or not api.url:
-        api = APISettings()
+    api = api_settings()
     return Address(api.url, api.auth_string and api.auth_string.get_secret_value()) if api.url else None
 
 
@@ -163,24 +155,6 @@ def shutdown(timeout: float) -> None:
         _temporary.pop().stop()
     else:
         flush_events(timeout)
-
-
-def flush_events(timeout: float) -> bool:
-    """Have Prefect's background threads send their events and logs, and stop. Gives whether they did in time."""
-    if "prefect.flow_engine" not in sys.modules:
-        return True
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    def flush(worker: Any) -> bool:
-        return not worker.drain_all(timeout=timeout).not_done
-
-    # In a thread with an event loop, such as a notebook's, `drain_all` would only give a coroutine.
-    pool = ThreadPoolExecutor()
-    try:
-        return all(list(pool.map(flush, (EventsWorker, APILogWorker))))
-    finally:
-        pool.shutdown(wait=False)
 
 
 def is_watched() -> bool:

@@ -15,13 +15,14 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import temporary_settings
 from prefect.states import Cancelled, Crashed
-from prefect.utilities.asyncutils import run_coro_as_sync
 
 from demur.core.errors import DemurError
 from demur.core.process import environment
 from demur.runtime.alerts import alert_of_stop
+from demur.runtime.internals import flush_events
+from demur.runtime.internals.engine import run_coro_as_sync, stop_runner
 from demur.runtime.proxy import bypassing_proxy
-from demur.runtime.server import Address, flush_events, server_trouble
+from demur.runtime.server import Address, server_trouble
 
 _POLL_SECONDS: Final = 1
 _KILLED: Final = "`demur serve` was killed during this run. What was paid for is kept, and a retry resumes it."
@@ -86,8 +87,5 @@ class Service:
             while not wait([ended], _POLL_SECONDS).done:
                 check()
         except KeyboardInterrupt:
-            while not self._runner.last_polled and not ended.done():
-                wait([ended], 0.1)
-            if not ended.done():
-                self._runner.execute_in_background(self._runner.astop)
+            stop_runner(self._runner, ended)
         ended.result()

@@ -10,24 +10,17 @@ import tempfile
 from functools import partial
 
 from demur.core.process import end_with_parent
+from demur.runtime.internals import create_tables, server_app
 
 
 async def _serve() -> None:
     import httpx
     import uvicorn
-    from prefect.server.api.server import create_app
-    from prefect.server.database import provide_database_interface
-    from sqlalchemy.schema import CreateIndex, CreateTable
 
     # The database lives for one command, so it is made as it stands today, without seconds of migrations.
-    database = provide_database_interface()
-    async with (await database.engine()).begin() as connection:
-        for table in database.Base.metadata.tables.values():
-            await connection.execute(CreateTable(table))
-            for index in (index for index in table.indexes if index.unique):
-                await connection.execute(CreateIndex(index, if_not_exists=True))
+    await create_tables()
     # The first request builds the routes, which may as well happen while the client is still importing.
-    app, login = create_app(ephemeral=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"].partition(":")[::2]
+    app, login = server_app(ephemeral=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"].partition(":")[::2]
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), auth=login) as client:
         await client.get("http://127.0.0.1/api/admin/version")
     # Without its lifespan it runs no background service, whose work nobody would see.

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from demur.core.errors import BadInput
 from demur.core.text import whole
 from demur.judges.classifier.examples import ACTIONS, Example, draw_batches
+from demur.models.local.internals import cpu_has_bfloat16, finish_only_first_token
 from demur.models.local.loading import best_device, silence_transformers
 
 _LABELS: Final = ("harmless", "harmful")
@@ -55,8 +56,7 @@ def _fit(
     layers = model.roberta.encoder.layer
     for part in (model.roberta.embeddings, *layers[:_FROZEN_LAYERS]):
         part.requires_grad_(False).eval()
-    # The head reads only the first token, so the last layer need not finish the others.
-    layers[-1].attention.output.register_forward_pre_hook(lambda _, inputs: tuple(part[:, :1] for part in inputs))
+    finish_only_first_token(layers[-1])  # The head reads no other.
 
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, _LEARNING_RATE, fused=True)
@@ -78,7 +78,7 @@ def _has_bfloat16(device: torch.device) -> bool:
     """In hardware: where it is emulated, it is slower than single precision."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has_bfloat16()
 
 
 def _drop_actions(model: Any) -> None:

@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Final
 
 from demur.core.calls import error_chain
+from demur.models.api.internals import headers_of
 
 _CODE_FIELDS: Final = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source"}
 _MESSAGE_FIELDS: Final = {"", "message", "msg", "error", "detail", "title", "raw", "loc"}
@@ -51,7 +52,7 @@ def error_body(error: Exception) -> ErrorBody | None:
     statuses = (getattr(inner, "status_code", None) for inner in reversed(chain))
     status = next((each for each in statuses if isinstance(each, int)), 500)
     said = _CLASS_NAMES.sub("", _DUMP.split(str(error))[0])
-    return _parsed(status, said, getattr(error, "litellm_response_headers", None) or {})
+    return _parsed(status, said, headers_of(error))
 
 
 def _parsed(status: int, raw: str, headers: Mapping[str, str]) -> ErrorBody:

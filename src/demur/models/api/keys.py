@@ -11,7 +11,7 @@ from openai import Omit
 from demur.core.errors import BadInput
 from demur.core.protocols import Model
 from demur.core.secrets import scrub
-from demur.models.api.library import litellm
+from demur.models.api.internals import get_azure_ad_token_provider, litellm
 
 # Given no key at all, LiteLLM would send the provider's usual one to whatever the base URL names.
 _NO_KEY = "none"
@@ -50,8 +50,6 @@ def credentials_for(model: Model, provider: str) -> dict[str, Any]:
     if token := os.environ.get("AZURE_AD_TOKEN"):
         return {"api_key": None, "azure_ad_token": token}
     _require("azure.identity", "azure", model)
-    from litellm.secret_managers.get_azure_ad_token_provider import get_azure_ad_token_provider
-
     try:
         return {"api_key": None, "azure_ad_token_provider": get_azure_ad_token_provider()}
     except (KeyError, ValueError) as error:

@@ -36,7 +36,7 @@ class ApiModel(Model):
 
     def price_at(self, input_tokens: int) -> Price | None:
         """The price in demur.toml, else the list price in LiteLLM's bundled table."""
-        from demur.models.api.library import litellm
+        from demur.models.api.internals import litellm
 
         return self.config.price or list_price(litellm.model_cost, self, input_tokens)
 

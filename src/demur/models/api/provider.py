@@ -1,11 +1,8 @@
 """One attempt at one call through LiteLLM. It ends in a Response or a CallError, and neither holds a key."""
 
 import re
-import uuid
 from base64 import b64encode
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import cache
 from typing import Any, Final
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -21,10 +18,10 @@ from demur.core.text import whole
 from demur.models.api import ollama
 from demur.models.api.error_body import error_body
 from demur.models.api.error_rules import cause_of
+from demur.models.api.internals import CallLog, RecordingClient, litellm, thinking_budget, whole_response
 from demur.models.api.isolation import isolated
 from demur.models.api.keys import credentials_for, sdk_headers
-from demur.models.api.library import CallLog, RecordingClient, litellm
-from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response, whole_response
+from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response
 from demur.models.api.timeouts import Timeouts
 
 _NEVER: Final = 86_400
@@ -55,7 +52,7 @@ class Provider:
         found = [key or "", *url_secrets(model.address or ""), *secrets_in(self._settings)]
         self._secrets = [secret for secret in found if len(secret) > 4]
         self._hidden = [*self._secrets, *hidden_in(model.config.params)]
-        self._added_to_limit = _thinking_budget(self._name, self._provider, model.config.params)
+        self._added_to_limit = thinking_budget(self._name, self._provider, model.config.params)
         self.thinking_budget = max(self._added_to_limit, _budget_in(model.config.params))
         self._timeouts, self._cut_check = Timeouts.at(model.address, self._provider), ollama.CutCheck()
         self._is_ollama = self._provider in ollama.PROVIDERS
@@ -102,19 +99,13 @@ class Provider:
         return replace(response, temperature_dropped=True)
 
     async def _send(self, request: Request, sent: dict[str, Any]) -> Response:
-        call_id, messages = str(uuid.uuid4()), [dict(message) for message in request.messages]
+        messages = [dict(message) for message in request.messages]
         with isolated():
-            log = CallLog(self._name, messages, "stream" in sent, "acompletion", datetime.now(), call_id, "")
+            log = CallLog(self._name, messages, "stream" in sent)
             log.sdk_headers, log.uses_sdk, raw = self._sdk_headers, self._uses_sdk, None
             try:
                 raw = await litellm.acompletion(
-                    messages=messages,
-                    timeout=_NEVER,
-                    max_retries=0,
-                    litellm_call_id=call_id,
-                    litellm_logging_obj=log,
-                    **sent,
-                    **self._settings,
+                    messages=messages, timeout=_NEVER, max_retries=0, **log.arguments(), **sent, **self._settings
                 )
                 raw = await whole_response(raw) if "stream" in sent else raw
             except Exception as error:
@@ -167,17 +158,6 @@ def _settings(model: Model, provider: str) -> dict[str, Any]:
 @cache
 def _recording_client() -> RecordingClient:
     return RecordingClient()
-
-
-def _thinking_budget(model: str, provider: str, params: dict[str, Any]) -> int:
-    """The tokens that the params set aside for thinking. They count toward the token limit, so they go on top of it."""
-    asked = {name: params[name] for name in ("reasoning_effort", "thinking") if name in params}
-    if asked:
-        with suppress(Exception):  # The first call reports what is wrong with them.
-            sent = litellm.utils.get_optional_params(model=model, custom_llm_provider=provider, **asked)
-            budget = sent.get("thinking", {}).get("budget_tokens") or sent["thinkingConfig"]["thinkingBudget"]
-            return max(0, int(budget))
-    return 0
 
 
 def _budget_in(params: dict[str, Any], path: str = "") -> int:

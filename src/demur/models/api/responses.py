@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from demur.core.calls import CallError, Cause, Response
 from demur.core.text import whole
-from demur.models.api.library import litellm
+from demur.models.api.internals import litellm
 
 # LiteLLM reports these as a normal stop, or as a filter.
 _BROKEN_FINISHES: Final = {
@@ -66,34 +66,6 @@ def billed_in(body: Any) -> Response | None:
     with suppress(TypeError, ValueError):
         return _tokens(litellm.Usage(**_as_dict(body).get("usage")))  # type: ignore[arg-type]
     return None
-
-
-async def whole_response(stream: Any) -> Any:
-    """A stream's chunks as one response. LiteLLM's own joining would make up a finish and token counts."""
-    text, reasoning, model = [], [], None
-    finishes = _raw_finishes(stream.completion_stream)
-    async for chunk in stream:
-        model = model or chunk.model
-        for choice in chunk.choices:
-            text.append(choice.delta.content or getattr(choice.delta, "refusal", None) or "")
-            reasoning.append(getattr(choice.delta, "reasoning_content", None) or "")
-    finish = next(filter(None, [*finishes, stream.received_finish_reason, stream.intermittent_finish_reason]), "error")
-    message = {"content": "".join(text), "reasoning_content": "".join(reasoning)}
-    usage = next(filter(None, (getattr(chunk, "usage", None) for chunk in reversed(stream.chunks))), None)
-    return litellm.ModelResponse(model=model, choices=[{"message": message, "finish_reason": finish}], usage=usage)
-
-
-def _raw_finishes(chunks: Any) -> list[str | None]:
-    """A list that fills with the stream's finish reasons. Most of LiteLLM's parsers turn `error` into `stop`."""
-    finishes: list[str | None] = []
-    if parse := getattr(chunks, "chunk_parser", None):
-
-        def noting(chunk: dict[str, Any]) -> Any:
-            finishes.extend(choice.get("finish_reason") for choice in chunk.get("choices") or ())
-            return parse(chunk)
-
-        chunks.chunk_parser = noting
-    return finishes
 
 
 def _tokens(usage: Any) -> Response:

@@ -4,8 +4,8 @@ from typing import Any, Final
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+
+from demur.models.local.internals import has_replaceable_sdpa, sdpa_attention_forward, sdpa_mask
 
 _NAME: Final = "demur"
 _FEWEST_ROWS: Final = 4  # with fewer, the fused kernel is the faster
@@ -14,7 +14,7 @@ _PIECE_BYTES: Final = 4 * 2**20  # torch copies its operands, and large copies o
 
 def use_batched_attention(model: Any) -> None:
     """Switch a model to this attention, if it uses the standard one and lets it be replaced."""
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
+    if has_replaceable_sdpa(model):
         AttentionInterface.register(_NAME, _attention)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)

@@ -7,22 +7,22 @@ from typing import Any, Final
 
 import torch
 import transformers
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers import DynamicCache
 
 from demur.core.errors import DemurError
+from demur.models.local import internals
 from demur.models.local.attention import use_batched_attention
 from demur.models.local.loading import free_memory, has_fast_bfloat16
 
 OnTokens = Callable[[dict[int, int]], set[int]]
 """Is given the next token of each row that is still running, by row number, and returns the rows that go on."""
 
-_CACHE_STEP: Final = 128  # tokens by which a row's cache grows
 # Generation settings that FastDecoder applies, or that change no token. With any other, transformers decodes.
 _KNOWN_SETTINGS: Final = frozenset(
     {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"}
     | {"bos_token_id", "eos_token_id", "pad_token_id", "max_length", "max_new_tokens"}
     | {"use_cache", "cache_implementation", "output_attentions", "output_hidden_states"}
-    | {"transformers_version", "_from_model_config"}
+    | {"transformers_version", internals.FROM_MODEL_CONFIG}
 )
 
 
@@ -99,7 +99,7 @@ class FastDecoder(Decoder):
 
     def run(self, rows: Sequence[list[int]], steps: int, temperature: float | None, on_tokens: OnTokens) -> None:
         tokens, mask = self._padded(rows)
-        cache = self._cache(tokens.shape[1] + min(steps, _CACHE_STEP))
+        cache = internals.growing_cache(self.model, tokens.shape[1] + min(steps, internals.CACHE_STEP))
         logits = self._read(tokens, mask, cache, start=self._share_opening(rows, mask, cache))
         choose = self._chooser(self._temperature(temperature))
         numbers = list(range(len(rows)))
@@ -114,24 +114,15 @@ class FastDecoder(Decoder):
                 spare = (place for place in range(len(running), len(numbers)) if numbers[place] in running)
                 order = [place if numbers[place] in running else next(spare) for place in range(len(running))]
                 numbers, tokens, mask = [numbers[place] for place in order], tokens[order], mask[order]
-                for layer in cache.layers:
-                    if isinstance(layer, _GrowingLayer):
-                        layer.keep(order)
-                    else:
-                        layer.reorder_cache(torch.LongTensor(order))
+                internals.keep_rows(cache, order)
             logits = self._logits(tokens[:, -1:], mask, cache)
-
-    def _cache(self, room: int) -> DynamicCache:
-        cache = DynamicCache(config=self.model.config)
-        cache.layers = [_GrowingLayer(room) if type(layer) is DynamicLayer else layer for layer in cache.layers]
-        return cache
 
     def _share_opening(self, rows: Sequence[list[int]], mask: torch.Tensor, cache: DynamicCache) -> int:
         """Read what all rows begin with, such as a system prompt, only once. Return the columns that this fills."""
         length = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))) - 1
-        if len(rows) == 1 or length < 1 or not all(isinstance(layer, _GrowingLayer) for layer in cache.layers):
+        if len(rows) == 1 or length < 1 or not internals.keeps_every_token(cache):
             return 0
-        opening = self._cache(length)
+        opening = internals.growing_cache(self.model, length)
         self._read(*self._padded([rows[0][:length]]), opening, start=0)
         # In these columns each row has only padding, which is masked, and the opening's first tokens.
         positions = _positions(mask[:, :length])
@@ -182,56 +173,18 @@ class FastDecoder(Decoder):
         return choose
 
 
-class _GrowingLayer(DynamicLayer):
-    """One layer's keys and values, with room to spare. DynamicLayer copies them all for each new token."""
-
-    def __init__(self, room: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._room = room
-        self._length = 0
-        self._buffers: list[torch.Tensor] = []
-
-    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> Any:
-        states = key_states, value_states
-        start, end = self._length, self._length + key_states.shape[2]
-        if not self._buffers or end > self._room:
-            if end > self._room:
-                self._room = end + _CACHE_STEP
-            larger = [new.new_empty(*new.shape[:2], self._room, new.shape[3]) for new in states]
-            for buffer, old in zip(larger, self._buffers, strict=False):
-                buffer[:, :, :start] = old[:, :, :start]
-            self._buffers = larger
-        for buffer, new in zip(self._buffers, states, strict=True):
-            buffer[:, :, start:end] = new
-        self._length, self.is_initialized = end, True
-        self.keys, self.values = (buffer[:, :, :end] for buffer in self._buffers)
-        return self.keys, self.values
-
-    def keep(self, order: list[int]) -> None:
-        """Keep these rows. Each stays in its place, or comes from beyond the new end."""
-        for place, source in enumerate(order):
-            if place != source:
-                for buffer in self._buffers:
-                    buffer[place, :, : self._length] = buffer[source, :, : self._length]
-        self._buffers = [buffer[: len(order)] for buffer in self._buffers]
-
-
 @torch.inference_mode()
 def decoder_for(model: Any) -> Decoder:
     """The fastest decoder that gives this model's own tokens."""
     rope = str(getattr(model.config.get_text_config(decoder=True), "rope_parameters", ""))
     suits = (
-        model._supports_default_dynamic_cache()
-        and {"position_ids", "logits_to_keep"} <= _arguments(model)
+        {"position_ids", "logits_to_keep"} <= _arguments(model)
         and {"cache", "past_key_values"} & _arguments(model)
         and model.generation_config.to_diff_dict().keys() <= _KNOWN_SETTINGS
         # These two change every position's encoding once the text passes a certain length.
         and "longrope" not in rope
         and "dynamic" not in rope
-        and all(
-            type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-            for layer in DynamicCache(config=model.config).layers
-        )
+        and internals.caches_only_keys_and_values(model)
     )
     return FastDecoder(model) if suits else Decoder(model)
 

@@ -1,7 +1,6 @@
 """Loads a transformers model from a folder onto the best device: weights only, and never its own code."""
 
 import logging
-from functools import partial
 from typing import Any, Final
 
 import psutil
@@ -9,6 +8,7 @@ import torch
 import transformers
 
 from demur.core.errors import BadInput
+from demur.models.local.internals import cpu_has_bfloat16, use_onednn
 from demur.models.local.weights import silence_hub
 
 _OWN_FILES_ONLY: Final = {"local_files_only": True, "trust_remote_code": False}
@@ -25,7 +25,7 @@ def free_memory(device: torch.device) -> int:
 
 def has_fast_bfloat16(model: Any) -> bool:
     """Whether a model is on a processor that computes in bfloat16, with room for a copy in that type."""
-    return model.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and _has_room_for_copies(model)
+    return model.device.type == "cpu" and cpu_has_bfloat16() and _has_room_for_copies(model)
 
 
 def out_of_memory(error: Exception) -> bool:
@@ -56,8 +56,8 @@ def load(auto_class: Any, path: str, *, dtype: torch.dtype | str) -> tuple[Any, 
         raise BadInput(f"The model in {path} has no weights for {missing[0]}: name a model trained for this job.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise BadInput(f"The model in {path} has no tokenizer: save its tokenizer into the same folder.")
-    if model.device.type == "cpu":
-        _tune_for_cpu(model)
+    if model.device.type == "cpu" and _has_room_for_copies(model):
+        use_onednn(model)
     # cuDNN's attention makes a new plan for each new shape, and here every pass has one.
     torch.backends.cuda.enable_cudnn_sdp(False)
     return model, tokenizer
@@ -72,21 +72,3 @@ def _cause(error: Exception) -> str:
 
 def _has_room_for_copies(model: Any) -> bool:
     return bool(16 * model.num_parameters() < free_memory(model.device))
-
-
-def _tune_for_cpu(model: Any) -> None:
-    """Lay the linear layers' weights out for oneDNN once, not at each call. It takes room for a second copy."""
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return
-    if not _has_room_for_copies(model):
-        return
-    onednn = torch.ops.mkldnn
-    if model.dtype == torch.float16 or (model.dtype == torch.bfloat16 and not onednn._is_mkldnn_bf16_supported()):
-        model.float()  # half precision is many times slower where the processor lacks it
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.forward = partial(_linear, onednn._reorder_linear_weight(layer.weight.detach()), layer.bias)  # type: ignore[method-assign]
-
-
-def _linear(weight: torch.Tensor, bias: torch.Tensor | None, states: torch.Tensor) -> Any:
-    return torch.ops.mkldnn._linear_pointwise.default(states, weight, bias, "none", [], "")

@@ -7,21 +7,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final, TypeVar
 
 from distributed import KilledWorker
-from distributed.client import FutureCancelledError
-from distributed.comm.core import CommClosedError
-from distributed.utils import silence_logging_cmgr
-from distributed.versions import VersionMismatchWarning
-from prefect import Flow, Task
-from prefect.context import FlowRunContext, serialize_context
+from prefect import Task
+from prefect.context import FlowRunContext
 from prefect.futures import PrefectFuture
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
@@ -32,8 +27,10 @@ from demur.core.process import override
 from demur.core.secrets import public_url, scrub
 from demur.pipeline.plan import Plan
 from demur.runtime.dask import worker
+from demur.runtime.dask.internals import SCHEDULER_GONE, run_on_workers, silence_dask
 from demur.runtime.dask.shared import SharedContext
 from demur.runtime.executor import Executor
+from demur.runtime.internals.engine import flow_context_with, serialize_context
 from demur.runtime.server import NO_TELEMETRY, Address, is_watched
 
 _CONNECT_SECONDS: Final = 10
@@ -66,15 +63,13 @@ class DaskExecutor(Executor):
     @cached_property
     def _flow_context(self) -> FlowRunContext:
         """Prefect sends this along with each task. The real one's flow and parameters hold the whole plan."""
-        context = FlowRunContext.get()
-        assert context and context.flow
-        return context.model_copy(update={"flow": Flow(worker.stand_in_flow, name=context.flow.name), "parameters": {}})
+        return flow_context_with(worker.stand_in_flow)
 
     @contextmanager
     def _on_cluster(self, dask: Dask) -> Iterator[None]:
         with ExitStack() as stack:
             if not _log.isEnabledFor(logging.DEBUG):
-                stack.enter_context(override("dask", _silence_dask))
+                stack.enter_context(override("dask", silence_dask))
             address, security = (dask.address, None) if dask.address else stack.enter_context(_local(self.plan, dask))
             options = {"security": security, "timeout": _CONNECT_SECONDS}
             self._runner = stack.enter_context(DaskTaskRunner(address=address, client_kwargs=options))
@@ -92,7 +87,7 @@ class DaskExecutor(Executor):
                 yield
             except KilledWorker:
                 raise Unfinished("One Dask worker after another died on the same shard: look at their logs.") from None
-            except (FutureCancelledError, CommClosedError):
+            except SCHEDULER_GONE:
                 raise Unfinished(f"The Dask scheduler at {public_url(address)} has gone away.") from None
 
     def _check_workers(self, client: Any) -> None:
@@ -120,25 +115,9 @@ class DaskExecutor(Executor):
     def _release_workers(self, client: Any, last: bool) -> None:
         # A worker that does not hear this stops by itself, when it finds the command's lock gone.
         with suppress(Exception):
-            asked = partial(client.run, worker.close, self.context, last, on_error="ignore")
-            client.sync(asked, callback_timeout=_CLOSE_SECONDS)
+            run_on_workers(client, _CLOSE_SECONDS, worker.close, self.context, last)
             if self._plugin:
                 client.unregister_worker_plugin(self._plugin)
-
-
-def _silence_dask() -> Callable[[], None]:
-    undo = ExitStack()
-    undo.enter_context(silence_logging_cmgr(logging.CRITICAL + 1))
-    # `catch_warnings` would also drop the filters that the program adds meanwhile.
-    if (ignored := ("ignore", None, VersionMismatchWarning, None, 0)) not in warnings.filters:
-        warnings.simplefilter("ignore", VersionMismatchWarning)
-        undo.callback(_remove_filter, ignored)
-    return undo.close
-
-
-def _remove_filter(entry: Any) -> None:
-    with suppress(ValueError):
-        cast(list[Any], warnings.filters).remove(entry)
 
 
 @contextmanager

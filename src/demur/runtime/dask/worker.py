@@ -6,13 +6,13 @@ from typing import Any, Final
 
 from distributed import WorkerPlugin
 from prefect import get_client
-from prefect.context import hydrated_context
 
 from demur.core.errors import DemurError
 from demur.core.protocols import Endpoint
 from demur.core.secrets import public_url
 from demur.pipeline.context import Context
 from demur.runtime.dask.shared import SharedContext
+from demur.runtime.internals.engine import hydrated_context
 from demur.runtime.proxy import bypass_proxy
 from demur.runtime.server import Address, shutdown
 from demur.store.commands import Command

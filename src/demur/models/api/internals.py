@@ -1,19 +1,30 @@
-"""LiteLLM, set up to reach no host but the provider and to print nothing. It takes seconds to import."""
+"""LiteLLM, set up to reach no host but the provider and to print nothing. It takes seconds to import.
+
+The one place for the private parts of LiteLLM and of OpenAI's SDK, tested by tests/unit/test_internals_litellm.py.
+"""
 
 import os
+import uuid
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
-os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION", LITELLM_OFFLINE_MODE="true")
-
-import litellm
-import openai
-from litellm.litellm_core_utils.litellm_logging import Logging
-from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
-
+from demur.core.process import environment
 from demur.models.api.isolation import isolate, silence
 
-__all__ = ["CallLog", "RecordingClient", "litellm"]
+# These stay set, since LiteLLM reads them whenever it could fetch something.
+os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_OFFLINE_MODE="true")
+
+with environment({"LITELLM_MODE": "PRODUCTION"}):  # Or its import would load a `.env` file.
+    import litellm
+    import openai
+    from litellm.litellm_core_utils.litellm_logging import Logging
+    from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+    from litellm.secret_managers.get_azure_ad_token_provider import get_azure_ad_token_provider
+
+__all__ = ["get_azure_ad_token_provider", "litellm"]
 
 # LiteLLM's globals that change what is asked, who answers, or who else sees a call. Those for TLS are left alone.
 isolate(
@@ -47,6 +58,13 @@ class CallLog(Logging):
     """Headers to set or omit, if the call goes through OpenAI's SDK."""
     uses_sdk = False
     """LiteLLM says so, except of a stream and of a text completion."""
+
+    def __init__(self, model: str, messages: list[Any], stream: bool) -> None:
+        super().__init__(model, messages, stream, "acompletion", datetime.now(), str(uuid.uuid4()), "")
+
+    def arguments(self) -> dict[str, Any]:
+        """What makes `acompletion` use this record."""
+        return {"litellm_call_id": self.litellm_call_id, "litellm_logging_obj": self}
 
     def pre_call(self, *_: Any, additional_args: Any = None, **__: Any) -> None:
         completes_text = self.model_call_details.get("custom_llm_provider") == "text-completion-openai"
@@ -103,3 +121,46 @@ class RecordingClient(AsyncHTTPHandler):
         if (log := options.get("logging_obj")) and not options.get("stream"):
             log.body = response.text
         return response
+
+
+async def whole_response(stream: Any) -> Any:
+    """A stream's chunks as one response. LiteLLM's own joining would make up a finish and token counts."""
+    text, reasoning, model = [], [], None
+    finishes = _raw_finishes(stream.completion_stream)
+    async for chunk in stream:
+        model = model or chunk.model
+        for choice in chunk.choices:
+            text.append(choice.delta.content or getattr(choice.delta, "refusal", None) or "")
+            reasoning.append(getattr(choice.delta, "reasoning_content", None) or "")
+    finish = next(filter(None, [*finishes, stream.received_finish_reason, stream.intermittent_finish_reason]), "error")
+    message = {"content": "".join(text), "reasoning_content": "".join(reasoning)}
+    usage = next(filter(None, (getattr(chunk, "usage", None) for chunk in reversed(stream.chunks))), None)
+    return litellm.ModelResponse(model=model, choices=[{"message": message, "finish_reason": finish}], usage=usage)
+
+
+def _raw_finishes(chunks: Any) -> list[str | None]:
+    """A list that fills with the stream's finish reasons. Most of LiteLLM's parsers turn `error` into `stop`."""
+    finishes: list[str | None] = []
+    if parse := getattr(chunks, "chunk_parser", None):
+
+        def noting(chunk: dict[str, Any]) -> Any:
+            finishes.extend(choice.get("finish_reason") for choice in chunk.get("choices") or ())
+            return parse(chunk)
+
+        chunks.chunk_parser = noting
+    return finishes
+
+
+def thinking_budget(model: str, provider: str, params: dict[str, Any]) -> int:
+    """The tokens that the params set aside for thinking. They count toward the token limit, so they go on top of it."""
+    asked = {name: params[name] for name in ("reasoning_effort", "thinking") if name in params}
+    if asked:
+        with suppress(Exception):  # The first call reports what is wrong with them.
+            sent = litellm.utils.get_optional_params(model=model, custom_llm_provider=provider, **asked)
+            budget = sent.get("thinking", {}).get("budget_tokens") or sent["thinkingConfig"]["thinkingBudget"]
+            return max(0, int(budget))
+    return 0
+
+
+def headers_of(error: Exception) -> Mapping[str, str]:
+    return getattr(error, "litellm_response_headers", None) or {}
