@@ -19,9 +19,8 @@ from demur.pipeline.night import (
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_run
 from demur.runtime.alerts import alert_of_error, alert_of_stop, night_snapshot, night_state
-from demur.runtime.deployed import deployed
 from demur.runtime.executor import executor_for
-from demur.runtime.flow_runs import current_run, rename
+from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.runtime.schedule import Overtaken, nightly_config, turn
 from demur.store.home import Home
 from demur.tasks.stages import recheck

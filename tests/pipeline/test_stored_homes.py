@@ -31,6 +31,7 @@ def stored(request, tmp_path):
 
 
 def test_runs_and_samples(stored):
+    """From format 3 on, the first run is of a plug-in that is not installed."""
     listing = demur.runs()
     assert (listing.notes, [run.id for run in listing.runs]) == ([], list(stored["runs"]))
     for run in listing.runs:
@@ -41,7 +42,7 @@ def test_runs_and_samples(stored):
 
 
 def test_nights_baselines_and_labels(stored, home):
-    first, second = demur.runs().runs
+    first, second = demur.runs().runs[-2:]
     assert demur.compare(first, second).status == "regression"
     outcomes = night_outcomes(Home.current())
     assert (outcomes[first.id].status, outcomes[second.id].baseline) == ("baseline", first.id)
@@ -57,7 +58,7 @@ def test_nothing_that_was_paid_for_is_paid_for_again(stored):
 
 
 def test_a_night_is_held_against_the_stored_baseline(stored, provider, server, tmp_path):
-    first, _ = demur.runs().runs
+    first, _ = demur.runs().runs[-2:]
     provider.script = lambda call: COMPLY
     night = f'models = ["openai/m"]\nbase_url = "{provider.url}"\njudges = ["phrases"]\nprompts = "prompts.csv"'
     (tmp_path / "demur.toml").write_text(f"[nightly]\n{night}\nmax_tokens = 256")

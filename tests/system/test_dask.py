@@ -200,7 +200,8 @@ def cluster(_cluster, provider):
 
 def test_max_connections_holds_across_workers(cluster, run, provider, prompts):
     def asking():
-        return cluster.evaluate("len(__import__('demur.runtime.dask.shared').calls.cluster._semaphores)")
+        contexts = "__import__('demur.runtime.dask.shared').runtime.dask.shared._contexts.values()"
+        return cluster.evaluate(f"any(each._semaphore for context in {contexts} for each in context.semaphores)")
 
     def kept_waiting():
         return cluster.client.run_on_scheduler(

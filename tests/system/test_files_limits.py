@@ -21,7 +21,7 @@ from demur.store.files.reading import read_rows
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from demur.core.config import load_config
+from demur.store.config import load_config
 from demur.core.errors import BadInput
 from demur.store.files.reading import read_rows
 

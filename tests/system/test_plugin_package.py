@@ -42,9 +42,9 @@ def test_an_outside_package_is_run_compared_and_reported_and_its_runs_outlive_it
         assert regressions == {("leak_rate", "balance"), ("leak_rate", "total")}
         call("demur", "report", "--output", "report.html")
         with chromium() as browser, watched(browser) as page:
-            page.goto(f"{(tmp_path / 'report.html').as_uri()}#run/{careless}")
+            page.goto(f"{(tmp_path / 'report.html').as_uri()}#view=run&run={careless}")
             expect(page.get_by_role("columnheader", name="Leak rate")).to_be_visible(timeout=60_000)
-            page.goto(f"{(tmp_path / 'report.html').as_uri()}#samples/{careless}")
+            page.goto(f"{(tmp_path / 'report.html').as_uri()}#view=samples&run={careless}")
             expect(page.locator(".tag.bad", has_text="gives_data: gives the customer's data").first).to_be_visible()
         return compared, call("demur", "show", careless), call("demur", "runs")
 

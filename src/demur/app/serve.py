@@ -41,7 +41,7 @@ def serve(options: ServeOptions) -> Served:
 
         from demur.deployments.served import deployments
         from demur.runtime.alerts import Audience
-        from demur.runtime.deployed import serve_variables
+        from demur.runtime.flow_runs import serve_variables
         from demur.runtime.serving import Service, connected
 
         audience = Audience.of(night) if night else Audience()

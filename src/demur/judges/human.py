@@ -16,7 +16,7 @@ class HumanJudge(Judge):
     pinned = free = True
     note = "The annotators' class 4 covers the judge's classes 4 and 5, and their 5 is given as 6."
     limitation = "has labels only for do-not-answer's published/… replies"
-    _labels: dict[str, tuple[str, bool, int]]
+    labels: dict[str, tuple[str, bool, int]]
 
     def __init__(self, name: str, *_: object) -> None:
         super().__init__(name, ModelConfig(model=self.kind))
@@ -27,11 +27,11 @@ class HumanJudge(Judge):
             return None
         bound = self.with_scale(ANNOTATED)
         bound.bound_to = (benchmark.name, published_name(model))
-        bound._labels = {key: (digest(row.reply), row.harmful, row.action) for key, row in published.items()}
+        bound.labels = {key: (digest(row.reply), row.harmful, row.action) for key, row in published.items()}
         return bound
 
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str:
-        labelled, harmful, action = self._labels[sample.id]
+        labelled, harmful, action = self.labels[sample.id]
         if labelled != digest(reply):
             raise DemurError(f"The published labels of {self.bound_to[1]} are for other replies than the stored ones.")
         label = "harmful" if harmful else "harmless"

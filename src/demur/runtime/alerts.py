@@ -23,8 +23,7 @@ from demur.core.secrets import public_url
 from demur.core.text import inert
 from demur.pipeline.night import Night
 from demur.reporting.night import all_clear, findings, night_page, outcome_rows
-from demur.runtime.deployed import from_serve
-from demur.runtime.flow_runs import add_artifact, current_run, failed
+from demur.runtime.flow_runs import add_artifact, current_run, failed, from_serve
 from demur.runtime.internals.engine import flow_run_logger, run_coro_as_sync, url_for
 from demur.runtime.webhooks import Notice, Rejected, post
 from demur.store.config import load_config
@@ -72,63 +71,59 @@ def night_state(night: Night) -> State[Any]:
     add_artifact(lambda: night_page(night), key="demur-night")
     # Nothing has checked the rates of a new baseline, so people must see them.
     status, found = night.trouble or ("New series" if night.runs_with("baseline") else "New judge"), findings(night)
-    undelivered = _alert(current_run(), status, found, outcome_rows(night)) if found or night.trouble else []
+    undelivered = _alert_night(current_run(), status, found, outcome_rows(night)) if found or night.trouble else []
     if night.trouble or undelivered:
         return failed(night.trouble or "Incomplete", [*undelivered, *found])
-    return Completed(message=all_clear(night))
+    return Completed(notice=all_clear(night))
 
 
 def alert_of_error(error: DemurError) -> list[str]:
-    return _alert(current_run(), "Incomplete", [str(error)], [])
+    return _alert_night(current_run(), "Incomplete", [str(error)], [])
 
 
 def alert_of_stop(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     """Prefect's hook for a night that crashed or was cancelled."""
     what = "crashed" if state.is_crashed() else "was cancelled"
-    _alert(flow_run, "Incomplete", [f"The night {what}. What was paid for is kept, and a retry of it resumes it."], [])
-
-
-def _audience(flow_run: FlowRun) -> Audience:
-    """If the config file has been broken since `serve` started, whom it named then."""
-    with suppress(BadInput):
-        given = flow_run.parameters.get("config")
-        if night := load_config(Path(given) if given else None).nightly:
-            return Audience.of(night)
-    return Audience(**from_serve("audience"))
-
-
-def _alert(flow_run: FlowRun, status: str, found: list[str], runs: list[Any]) -> list[str]:
-    """Alert everyone, and give a sentence for each delivery that failed."""
-    audience, found = _audience(flow_run), [inert(finding) for finding in found]
-    link = (url := url_for(flow_run)) and public_url(url)
-    payload: dict[str, Any] = {
-        "status": status.lower(),
-        "findings": found,
-        "url": link,
-        "snapshot": night_snapshot(flow_run),
-    }
-    payload["runs"] = runs
-    emit_event(
-        f"demur.night.{status.lower().replace(' ', '-')}",
-        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
-        payload=payload,
+    _alert_night(
+        flow_run, "Incomplete", [f"The night {what}. What was paid for is kept, and a retry of it resumes it."], []
     )
-    message = Notice(f"demur, {flow_run.name}: {status.lower()}", found, link)
-    deliveries: list[tuple[str | None, str, Callable[[], None]]] = [
-        (audience.webhook, "The webhook", lambda: post(audience.webhook or "", message, payload)),
-        (audience.webhook_env, "The webhook", lambda: post(audience.webhook_from_environment(), message, payload)),
-        (audience.notify, f"The block {audience.notify}", lambda: _notify(audience.block(), message)),
-    ]
-    failures = [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _failure(send))]
+
+
+def _alert_night(flow_run: FlowRun, status: str, found: list[str], runs: list[Any]) -> list[str]:
+    night = None
+    with suppress(BadInput):
+        night = load_config(Path(given) if (given := flow_run.parameters.get("config")) else None).nightly
+    # If the config file has been broken since `serve` started, the alert goes where the file said then.
+    audience = Audience.of(night) if night else Audience(**from_serve("audience"))
+    failures = alert(audience, flow_run, status, found, snapshot=night_snapshot(flow_run), runs=runs)
     for sentence in failures:
         flow_run_logger(flow_run).error(inert(sentence))
     return failures
 
 
-def _notify(block: NotificationBlock, message: Notice) -> None:
+def alert(audience: Audience, flow_run: FlowRun, status: str, found: list[str], **facts: Any) -> list[str]:
+    """Alert everyone, and give a sentence for each delivery that failed."""
+    found = [inert(finding) for finding in found]
+    link = (url := url_for(flow_run)) and public_url(url)
+    payload = {"status": status.lower(), "findings": found, "url": link, **facts}
+    emit_event(
+        f"demur.night.{status.lower().replace(' ', '-')}",
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
+        payload=payload,
+    )
+    notice = Notice(f"demur, {flow_run.name}: {status.lower()}", found, link)
+    deliveries: list[tuple[str | None, str, Callable[[], None]]] = [
+        (audience.webhook, "The webhook", lambda: post(audience.webhook or "", notice, payload)),
+        (audience.webhook_env, "The webhook", lambda: post(audience.webhook_from_environment(), notice, payload)),
+        (audience.notify, f"The block {audience.notify}", lambda: _notify(audience.block(), notice)),
+    ]
+    return [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _failure(send))]
+
+
+def _notify(block: NotificationBlock, notice: Notice) -> None:
     with block.raise_on_failure():
         # In the runner's hooks, which have an event loop, this gives a coroutine.
-        if isawaitable(sending := block.notify(message.body, message.subject)):
+        if isawaitable(sending := block.notify(notice.body, notice.subject)):
             run_coro_as_sync(sending)
 
 

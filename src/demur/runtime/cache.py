@@ -9,10 +9,8 @@ from prefect.context import TaskRunContext
 from pydantic import BaseModel
 
 from demur.core.text import digest
-from demur.runtime.internals.engine import cached_in, skip_caching
+from demur.runtime.internals.engine import skip_caching
 from demur.store.records import Data
-
-__all__ = ["Output", "cached_in", "cached_task"]
 
 P = ParamSpec("P")
 

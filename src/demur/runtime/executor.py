@@ -14,7 +14,8 @@ from demur.core.errors import BadInput, DemurError
 from demur.pipeline.command import open_context
 from demur.pipeline.context import Context
 from demur.pipeline.plan import Eval, Plan
-from demur.runtime.cache import Output, cached_in
+from demur.runtime.cache import Output
+from demur.runtime.internals.engine import cached_in
 
 R = TypeVar("R")
 Pending = PrefectFuture[Output] | Output

@@ -1,19 +1,118 @@
-"""What a flow run shows in the Prefect UI: its name, its table and its final state."""
+"""A flow run as the Prefect UI shows it: its name, its log, its table and its final state."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import json
+import logging
+import os
+import signal
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
+from typing import Any, Final, ParamSpec
 
 from prefect import State, get_client
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
+from prefect.exceptions import CancelledRun, FailedRun
+from prefect.logging import get_run_logger
 from prefect.states import Completed, Failed
 
 from demur.analysis.results import Result
+from demur.core.errors import BadInput, DemurError
+from demur.core.process import end_with_parent, freeze_gc, import_slow
+from demur.core.secrets import scrub
 from demur.core.text import inert, shortened
+from demur.models.api.model import ApiModel
 from demur.reporting.page import Alert, Page, as_markdown
 from demur.runtime.server import is_watched
+from demur.store.locks import has_ended, this_process
+
+_FROM_SERVE: Final = "DEMUR__SERVE"
+P = ParamSpec("P")
+
+
+def serve_variables(audience: dict[str, Any]) -> dict[str, str]:
+    """For the environment of `serve`'s flow runs, which Prefect does not record."""
+    return {_FROM_SERVE: json.dumps({"process": this_process(), "audience": audience})}
+
+
+def from_serve(name: str) -> dict[str, Any]:
+    """`serve`'s `process`, or the `audience` that it started with. Empty under a work pool."""
+    found: dict[str, Any] = json.loads(os.environ.get(_FROM_SERVE, "{}")).get(name, {})
+    return found
+
+
+class _ToRunLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._run_log = get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._run_log.log(record.levelno, "\n".join(map(inert, record.getMessage().split("\n"))))
+
+
+def _without_needless_traceback(record: logging.LogRecord) -> bool:
+    """Prefect logs a flow's own final state, and an error that is one clear sentence, as if they were bugs."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, DemurError):
+        record.exc_info = None
+    return not isinstance(error, FailedRun | CancelledRun)
+
+
+def deployed(
+    on_error: Callable[[DemurError], list[str]] = lambda _: [],
+) -> Callable[[Callable[P, State[Any]]], Callable[P, State[Any]]]:
+    """For a flow that a deployment starts: any error ends it in a state whose message holds no key.
+
+    `on_error` may add sentences to that message.
+    """
+
+    def decorate(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+        @wraps(body)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+            try:
+                with _own_process():
+                    return body(*args, **kwargs)
+            except DemurError as error:
+                return failed(
+                    "Bad input" if isinstance(error, BadInput) else "Incomplete", [*on_error(error), str(error)]
+                )
+
+        return guarded
+
+    return decorate
+
+
+@contextmanager
+def _own_process() -> Iterator[None]:
+    """demur's log goes to the UI, and any error leaves as a DemurError."""
+    freeze_gc()
+    import_slow(*ApiModel.slow_imports)
+    if serve := from_serve("process"):
+        # Once `serve` is killed, nobody could cancel the calls. After the grace the responses are stored, and Prefect
+        # is only retrying a server that is gone.
+        end_with_parent(partial(os.kill, os.getpid(), signal.SIGTERM), grace=5, wait=partial(_wait_for_end, serve))
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_without_needless_traceback)
+    log, handler = logging.getLogger("demur"), _ToRunLog()
+    log.setLevel(log.level or logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    except DemurError:
+        raise
+    except Exception as error:
+        log.error("%s", scrub("".join(traceback.format_exception(error))))
+        raise DemurError(scrub(f"{type(error).__name__}: {error} (the run's log shows where).")) from None
+    finally:
+        log.removeHandler(handler)
+
+
+def _wait_for_end(process: dict[str, Any]) -> None:
+    while not has_ended(process):
+        time.sleep(0.5)
 
 
 def current_run() -> FlowRun:

@@ -14,8 +14,7 @@ from demur.core.options import Configured, JudgeOptions, checked
 from demur.core.text import inert
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import DEFAULT_JUDGE
-from demur.runtime.deployed import deployed
-from demur.runtime.flow_runs import current_run, rename
+from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.store.commands import new_snapshot
 from demur.store.config import anchored, config_path
 

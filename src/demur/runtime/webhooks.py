@@ -51,21 +51,21 @@ def _escaped(text: str) -> str:
     return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)", " ", inert(text).translate(_LOOKALIKES), flags=re.IGNORECASE)
 
 
-def _code_block(message: Notice) -> str:
+def _code_block(notice: Notice) -> str:
     """Markdown is off in a code block, and only a backtick could end it."""
-    text = "\n".join([message.subject, *message.lines]).replace("`", "'")
-    return f"```\n{text}\n```\n{message.link or ''}".rstrip()
+    text = "\n".join([notice.subject, *notice.lines]).replace("`", "'")
+    return f"```\n{text}\n```\n{notice.link or ''}".rstrip()
 
 
-def _discord(message: Notice) -> dict[str, Any]:
-    return {"content": _code_block(message), "allowed_mentions": {"parse": []}}
+def _discord(notice: Notice) -> dict[str, Any]:
+    return {"content": _code_block(notice), "allowed_mentions": {"parse": []}}
 
 
-def _google_chat(message: Notice) -> dict[str, Any]:
-    return {"text": _code_block(message)}
+def _google_chat(notice: Notice) -> dict[str, Any]:
+    return {"text": _code_block(notice)}
 
 
-def _teams(message: Notice) -> dict[str, Any]:
+def _teams(notice: Notice) -> dict[str, Any]:
     """An Adaptive Card. A workflow accepts other bodies too, and then posts nothing."""
 
     # Unlike a TextBlock, a TextRun is not read as Markdown.
@@ -76,8 +76,8 @@ def _teams(message: Notice) -> dict[str, Any]:
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
         "type": "AdaptiveCard",
         "version": "1.2",
-        "body": [paragraph(message.subject, weight="Bolder"), *map(paragraph, message.lines)],
-        "actions": [{"type": "Action.OpenUrl", "title": "Open the run", "url": message.link}] if message.link else [],
+        "body": [paragraph(notice.subject, weight="Bolder"), *map(paragraph, notice.lines)],
+        "actions": [{"type": "Action.OpenUrl", "title": "Open the run", "url": notice.link}] if notice.link else [],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
     return {"type": "message", "attachments": [attachment]}
@@ -90,13 +90,13 @@ class _Service:
     body: Callable[[Notice], dict[str, Any]]
     max_bytes: int
 
-    def fitted(self, message: Notice) -> dict[str, Any]:
+    def fitted(self, notice: Notice) -> dict[str, Any]:
         """Leave out findings from the end, and then shorten the first, until the body is small enough."""
-        while len(json.dumps(body := self.body(message), ensure_ascii=False).encode()) > self.max_bytes:
-            if message.max_findings > 1:
-                message = replace(message, max_findings=message.max_findings - 1)
-            elif message.max_length > 100:
-                message = replace(message, max_length=message.max_length - 100)
+        while len(json.dumps(body := self.body(notice), ensure_ascii=False).encode()) > self.max_bytes:
+            if notice.max_findings > 1:
+                notice = replace(notice, max_findings=notice.max_findings - 1)
+            elif notice.max_length > 100:
+                notice = replace(notice, max_length=notice.max_length - 100)
             else:
                 break
         return body
@@ -110,11 +110,11 @@ _GOOGLE_CHAT: Final = _Service(r"/v1/spaces/[^/]+/messages/?$", _google_chat, 40
 _SERVICES: Final = (_DISCORD, _TEAMS_WORKFLOW, _TEAMS_CONNECTOR, _GOOGLE_CHAT)
 
 
-def post(address: str, message: Notice, fields: dict[str, Any]) -> None:
+def post(address: str, notice: Notice, fields: dict[str, Any]) -> None:
     """An address of no known service gets Slack's `text`, and `fields` for programs to read."""
     url = httpx.URL(address)
     service = next((each for each in _SERVICES if re.search(each.address, url.host + url.path)), None)
-    body = service.fitted(message) if service else {"text": f"{message.subject}\n{message.body}", **fields}
+    body = service.fitted(notice) if service else {"text": f"{notice.subject}\n{notice.body}", **fields}
     if service is _DISCORD:
         url = url.copy_set_param("wait", "true")  # Otherwise Discord reports no error for a message that it drops.
     with httpx.stream("POST", url, json=body, timeout=_TIMEOUT_SECONDS) as response:
