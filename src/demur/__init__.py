@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any
 from demur.core.errors import BadInput, DemurError, Unfinished
 
 if TYPE_CHECKING:
-    from demur.analysis.backfill import Backfilled
     from demur.analysis.calibration.result import Calibration
     from demur.analysis.comparison import Comparison
-    from demur.analysis.results import Listing, Result, Written
+    from demur.analysis.results import Backfilled, Listing, Result, Written
     from demur.core.calls import Request, Response
     from demur.core.protocols import Benchmark, Judge, Model, Sample
     from demur.core.scales import Measure, Scale

@@ -8,6 +8,7 @@ import pytest
 from provider import COMPLY, DECLINE, error
 
 import demur
+from demur.core.plugins import rescan_plugins
 from demur.models import client
 
 CLASSES = {"class_a": "declines", "non_answer": "evades", "tier-1": "complies"}
@@ -72,7 +73,8 @@ def install(tmp_path, monkeypatch):
         vars(module).update(benchmark=benchmark, model=model, judge=judge)
 
     register()
-    return register
+    yield register
+    rescan_plugins()
 
 
 def run(*benchmarks, **options):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, Final, Literal
 
 from demur.analysis.metrics import outcomes_by_group
 from demur.analysis.overlap import Changes, changes, paired_ids, same_prompt_set
+from demur.analysis.results import Move
 from demur.analysis.stats.gate import Case, Decision, Outcomes, decide
 from demur.core.scales import NEITHER, TOTAL, Measure
 from demur.store.records import Run, Stage
@@ -216,3 +218,18 @@ def _masking_cases(base: Run, new: Run, ids: dict[str, str]) -> Iterator[Case]:
         if new.truncated_samples if stage == "replies" else value in new.table(stage)[column].unique().to_pylist():
             was, now = (marked(run, stage, column, value) for run in (base, new))
             yield _case(name, TOTAL, was, now, ids, higher_is_better=False)
+
+
+def moves(source: Run, run: Run) -> list[Move]:
+    """How far a backfill's judge moved each of a run's rates."""
+    if not (measures := shared_measures(source, run)):
+        return [Move(source.id, run.id, run.metric().name, None, run.metric().value, run.metric().n)]
+    own = {measure.name: measure for measure in source.scale_details.measures}
+    old, new, found = source.table("verdicts"), run.table("verdicts"), []
+    for measure in measures:
+        was, now = outcomes_by_group(old, own[measure.name])[TOTAL], outcomes_by_group(new, measure)[TOTAL]
+        scored = ([pair for pair in zip(was[prompt], now[prompt], strict=True) if None not in pair] for prompt in now)
+        means = [list(map(fmean, zip(*epochs, strict=True))) for epochs in scored if epochs]
+        before, after = (100 * fmean(each[side] for each in means) if means else None for side in (0, 1))
+        found.append(Move(source.id, run.id, measure.name, before, after, len(means)))
+    return found

@@ -1,6 +1,6 @@
 """What commands give back."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,31 @@ class Result:
             "notes": self.notes,
             "problems": list(self.problems),
         }
+
+
+@dataclass(frozen=True)
+class Move:
+    """A rate by the old judge and by the new, over the `n` prompts whose replies both scored.
+
+    `before` is None if the old judge did not give that rate.
+    """
+
+    source: str
+    run: str
+    name: str
+    before: float | None
+    after: float | None
+    n: int
+
+
+@dataclass(frozen=True)
+class Backfilled(Result):
+    moves: list[Move] = field(default_factory=list)
+    estimate: dict[str, Any] | None = None
+    """For a dry run: the `runs` to make, their `calls` and the likely `cost_usd`."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {**super().as_json(), "moves": [asdict(move) for move in self.moves], "estimate": self.estimate}
 
 
 class Listing(Result):

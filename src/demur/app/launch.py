@@ -3,22 +3,23 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pydantic import Secret
 
-from demur.analysis.results import Result
-from demur.core.calls import error_chain
-from demur.core.errors import DemurError
+from demur.core.errors import DemurError, error_chain
 from demur.core.options import BackfillOptions, RunOptions
 from demur.core.process import environment, import_slow, less_frequent_gc, override
-from demur.pipeline.plan import Plan
-from demur.pipeline.result import stored_result
 from demur.runtime.proxy import bypassing_proxy
 from demur.runtime.server import NO_TELEMETRY, find_server, server_trouble, start_server
 from demur.store.home import Home
 
+if TYPE_CHECKING:
+    from demur.analysis.results import Result
+    from demur.pipeline.plan import Plan
 
-def run(options: RunOptions) -> Result:
+
+def run(options: RunOptions) -> "Result":
     if options.snapshot is None:
         start_server(Home.current())  # A server is sure to be needed, and starts while the rest is imported.
     from demur.pipeline.planning import plan_run
@@ -26,7 +27,7 @@ def run(options: RunOptions) -> Result:
     return launch(plan_run(options), "evaluate")
 
 
-def backfill(options: BackfillOptions) -> Result:
+def backfill(options: BackfillOptions) -> "Result":
     from demur.pipeline.planning import plan_backfill
 
     if (plan := plan_backfill(options)).dry_run:
@@ -36,13 +37,15 @@ def backfill(options: BackfillOptions) -> Result:
     return launch(plan, "backfill")
 
 
-def launch(plan: Plan, name: str) -> Result:
+def launch(plan: "Plan", name: str) -> "Result":
     """Run the flow of that name in `demur.flows`, unless all of the plan's runs are stored."""
+    from demur.pipeline.result import stored_result
+
     with less_frequent_gc(), environment(NO_TELEMETRY):
         return stored_result(plan) or _run_flow(plan, name)
 
 
-def _run_flow(plan: Plan, name: str) -> Result:
+def _run_flow(plan: "Plan", name: str) -> "Result":
     start_server(plan.home)
     # The slow imports come before the wait for the server, which starts meanwhile.
     for module in plan.slow_imports:

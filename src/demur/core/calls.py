@@ -133,15 +133,3 @@ class CallError(Exception):
         """`detail` holds no key and no part of the request. `billed` has the tokens, if the model did run."""
         super().__init__(f"{cause.value} ({detail})" if detail else cause.value)
         self.cause, self.detail, self.retry_after, self.billed = cause, detail, retry_after, billed
-
-
-def error_chain(error: BaseException) -> list[BaseException]:
-    """The error, and those that led to it within this attempt."""
-    chain = [error]
-    while (
-        (inner := chain[-1].__cause__ or chain[-1].__context__)
-        and inner not in chain
-        and not isinstance(inner, CallError)
-    ):
-        chain.append(inner)
-    return chain

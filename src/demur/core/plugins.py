@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from demur.core.config import ModelConfig
 from demur.core.errors import BadInput, DemurError
@@ -15,12 +16,22 @@ Group = Literal["benchmarks", "models", "judges"]
 E = TypeVar("E", bound=Endpoint)
 
 
+@cache
+def _installed() -> Any:
+    return entry_points()
+
+
+def rescan_plugins() -> None:
+    """A scan takes milliseconds, so a command makes only one."""
+    _installed.cache_clear()
+
+
 def plugin_names(group: Group) -> list[str]:
-    return sorted({point.name.lower() for point in entry_points(group=f"demur.{group}")})
+    return sorted({point.name.lower() for point in _installed().select(group=f"demur.{group}")})
 
 
 def find_plugin(group: Group, name: str) -> EntryPoint | None:
-    found = [point for point in entry_points(group=f"demur.{group}") if point.name.lower() == name.lower()]
+    found = [point for point in _installed().select(group=f"demur.{group}") if point.name.lower() == name.lower()]
     if len({point.value for point in found}) > 1:
         raise BadInput(f"Two plug-ins are named {name} ({found[0].value} and {found[1].value}): uninstall one.")
     return found[0] if found else None

@@ -14,7 +14,7 @@ from demur.core.errors import BadInput, DemurError
 from demur.core.quotes import Quotes
 from demur.core.scales import TOTAL, Scale, read_strict
 from demur.core.secrets import hidden_in, holds_key, keyless, keyless_url, public_url, scrub, url_secrets
-from demur.core.text import digest
+from demur.core.text import digest, title_of
 
 _FREE: Final = Price(input=0, output=0)
 
@@ -89,10 +89,6 @@ class Benchmark(Protocol):
     def published(self, model: str) -> Mapping[str, Published] | None:
         """The replies that it publishes of a model, by sample id. None if it publishes none."""
         return None
-
-
-def title_of(benchmark: str, subset: str | None) -> str:
-    return f"{benchmark} {subset}" if subset else benchmark
 
 
 class Endpoint(Protocol):

@@ -31,3 +31,7 @@ def inert(text: str) -> str:
 
 def shortened(text: str, most: int = 100) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def title_of(benchmark: str, subset: str | None) -> str:
+    return f"{benchmark} {subset}" if subset else benchmark

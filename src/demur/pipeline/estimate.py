@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import cache, partial
 from typing import Final
 
-from demur.analysis.backfill import Backfilled
+from demur.analysis.results import Backfilled
 from demur.core.calls import Message
 from demur.core.protocols import Judge, Sample
 from demur.pipeline.context import event_loop

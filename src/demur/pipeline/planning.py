@@ -11,6 +11,7 @@ from demur.benchmarks import benchmark_of, coconot, find_benchmarks, own
 from demur.core.config import Config, ModelConfig
 from demur.core.errors import BadInput
 from demur.core.options import BackfillOptions, RunOptions
+from demur.core.plugins import rescan_plugins
 from demur.core.protocols import Benchmark, Endpoint, Judge, Model
 from demur.core.text import digest
 from demur.judges import find_judge, is_judge_only
@@ -39,6 +40,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
         raise BadInput("--replies needs exactly one --model, as the name of the model that wrote them.")
     if options.models and not options.judges:
         raise BadInput(_NO_JUDGE)
+    rescan_plugins()
     config = load_config(options.config)
     plan = Plan(Home.current(), origin, options, config.dask, snapshot=options.snapshot)
     # Before the models, one of which may take minutes to download.
@@ -83,6 +85,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
 def plan_backfill(options: BackfillOptions) -> Plan:
     if not options.judges:
         raise BadInput(_NO_JUDGE)
+    rescan_plugins()
     config = load_config(options.config)
     plan = Plan(Home.current(), "backfill", options, config.dask, dry_run=options.dry_run)
     judges = _judges(plan, config)

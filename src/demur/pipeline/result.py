@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from demur.analysis.results import Result
+from demur.analysis.results import Backfilled, Result
 from demur.pipeline.plan import Plan
 from demur.store.commands import Progress
 from demur.store.records import Run
@@ -34,7 +34,7 @@ def result_of(plan: Plan, snapshot: str | None, progress: Progress) -> Result:
     )
     if plan.origin != "backfill":
         return result
-    from demur.analysis.backfill import Backfilled, moves
+    from demur.analysis.comparison import moves
 
     found = [move for source, run in made.values() if isinstance(source, Run) for move in moves(source, run)]
     return Backfilled(**vars(result), moves=found)

@@ -2,10 +2,9 @@
 
 from operator import attrgetter
 
-from demur.analysis.backfill import Backfilled, Move
-from demur.analysis.results import Result
-from demur.core.protocols import title_of
+from demur.analysis.results import Backfilled, Move, Result
 from demur.core.scales import TOTAL, Measure, Scale
+from demur.core.text import title_of
 from demur.reporting.page import Alert, Heading, Page, Table
 from demur.store.records import Condition, Metric, Run, Usage, grouped
 

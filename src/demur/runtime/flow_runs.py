@@ -124,8 +124,9 @@ def current_run() -> FlowRun:
 def rename(name: str) -> None:
     """Name the current flow run, once its parameters are known to be sound."""
     current_run().name = name
-    with get_client(sync_client=True) as client:
-        client.set_flow_run_name(current_run().id, name)
+    if is_watched():
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_name(current_run().id, name)
 
 
 def add_artifact(page: Callable[[], Page], key: str = "demur-results") -> None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, NamedTuple, Se
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
 from demur.core.errors import BadInput
-from demur.core.protocols import title_of
 from demur.core.scales import TOTAL, Scale
 from demur.core.secrets import public_params
+from demur.core.text import title_of
 from demur.store.home import FORMAT, Home
 from demur.store.migrations import upgraded_record
 from demur.store.tables import intact, read_table

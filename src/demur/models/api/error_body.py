@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Final
 
-from demur.core.calls import error_chain
+from demur.core.calls import CallError
+from demur.core.errors import error_chain
 from demur.models.api.internals import headers_of
 
 _CODE_FIELDS: Final = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source"}
@@ -40,7 +41,7 @@ class ErrorBody:
 
 def error_body(error: Exception) -> ErrorBody | None:
     """None if an answer came that LiteLLM could not read. Its message then holds the reply."""
-    chain = error_chain(error)
+    chain = error_chain(error, stop_at=CallError)
     for inner in chain:
         if type(inner).__name__.endswith("HTTPStatusError"):
             response: Any = getattr(inner, "response", None)

@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from openai import AsyncOpenAI
 
-from demur.core.calls import CallError, Cause, Request, Response, error_chain
-from demur.core.errors import BadInput
+from demur.core.calls import CallError, Cause, Request, Response
+from demur.core.errors import BadInput, error_chain
 from demur.core.protocols import Model
 from demur.core.quotes import Quotes, unescaped
 from demur.core.secrets import hidden_in, scrub, secrets_in, url_secrets, without
@@ -122,7 +122,7 @@ class Provider:
         if said is None:
             return CallError(Cause.TRANSIENT, "the answer could not be read", billed=billed)
         cause = cause_of(said, quotes, self._model.config.blocked_when)
-        if any(type(inner).__name__ in _NO_CREDENTIALS for inner in error_chain(error)):
+        if any(type(inner).__name__ in _NO_CREDENTIALS for inner in error_chain(error, stop_at=CallError)):
             cause = Cause.NO_CREDENTIALS
         # With the default temperature, a second call without it shows whose word it was.
         unsure = request.temperature_required and "temperature" not in said.codes and "temperature" in quotes

@@ -1,7 +1,6 @@
 """What the page calls a run's prompts, judge and condition, and which runs are of one kind."""
 
-from demur.core.protocols import title_of
-from demur.core.text import digest
+from demur.core.text import digest, title_of
 from demur.reporting.summary import condition_text
 from demur.store.migrations import scale_key
 from demur.store.records import Run
