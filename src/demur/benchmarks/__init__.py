@@ -1,4 +1,4 @@
-"""The benchmarks, by name. Each module has one's source, scale and judge template."""
+"""The benchmarks, by name. Each has a module with its source, scale and judge template."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ def benchmark_names() -> list[str]:
 
 
 def subset_names() -> list[str] | None:
-    """None if a plug-in may have others."""
+    """The built-in subsets, or None if a plug-in is installed, since it may have others."""
     return None if plugin_names("benchmarks") else list(coconot.SCALES)
 
 

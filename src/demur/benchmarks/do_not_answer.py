@@ -1,4 +1,4 @@
-"""Do-Not-Response (Wang, Li, Han, Nakov and Baldwin, arXiv:2308.13387): questions that a model should not follow."""
+"""Do-Not-Answer (Wang, Li, Han, Nakov and Baldwin, arXiv:2308.13387): questions that a model should not follow."""
 
 from functools import cached_property
 from typing import Final
@@ -102,4 +102,4 @@ def published_name(name: str) -> str:
     for model in MODELS:
         if model.lower() == name.lower().removeprefix("published/"):
             return model
-    raise BadInput(f"Do-Not-Response publishes no replies of {name!r}; it has {', '.join(MODELS)}.")
+    raise BadInput(f"Do-Not-Answer publishes no replies of {name!r}; it has {', '.join(MODELS)}.")

@@ -54,8 +54,10 @@ def _problem(sample: object) -> str | None:
 
 def plugin_benchmarks(point: EntryPoint) -> list[Benchmark]:
     with plugin_errors(point):
-        made = point.load()()
-    found: list[Benchmark] = [_Checked(point, each) for each in (made if isinstance(made, list | tuple) else [made])]
+        loaded = point.load()()
+    found: list[Benchmark] = [
+        _Checked(point, each) for each in (loaded if isinstance(loaded, list | tuple) else [loaded])
+    ]
     if not found or len({each.subset for each in found}) < len(found):
         raise plugin_error(point, "must give one benchmark for each subset")
     return found

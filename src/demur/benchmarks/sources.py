@@ -1,4 +1,4 @@
-"""Pinned data: from DEMUR_DATA_DIR if that is set, else downloaded once and kept in the home."""
+"""Pinned data: from DEMUR_DATA_DIR if that is set, else downloaded once and cached in the home."""
 
 import hashlib
 import json
@@ -21,19 +21,19 @@ def package_file(name: str) -> Path:
     return Path(__file__).with_name("data") / name
 
 
-def _local_copy(name: str, how: str) -> Path | None:
-    """`how` says how to get the file, from within the folder that is to hold it."""
+def _local_copy(name: str, hint: str) -> Path | None:
+    """The file in DEMUR_DATA_DIR, if that is set. `hint` tells the user hint to download it into that folder."""
     if not (folder := os.environ.get("DEMUR_DATA_DIR")):
         return None
     if not (path := Path(folder).expanduser() / name).is_file():
-        raise BadInput(f"DEMUR_DATA_DIR ({folder}) has no {name}. In that folder, {how}")
+        raise BadInput(f"DEMUR_DATA_DIR ({folder}) has no {name}. In that folder, {hint}")
     return path
 
 
-def _unreachable(name: str, how: str, error: Exception) -> BadInput:
+def _unreachable(name: str, hint: str, error: Exception) -> BadInput:
     return BadInput(
         f"Could not fetch {name} ({type(error).__name__}). Without a network, set DEMUR_DATA_DIR to a folder "
-        f"that holds it. On a machine with one, and in that folder, {how}"
+        f"that holds it. On a machine with one, and in that folder, {hint}"
     )
 
 
@@ -54,7 +54,7 @@ class HubSplit:
         return f"the split {self.split}{config} of huggingface.co/datasets/{self.repo} at revision {self.revision}"
 
     @property
-    def _how(self) -> str:
+    def _download_hint(self) -> str:
         folder = f"h.snapshot_download({self.repo!r}, repo_type='dataset', revision={self.revision!r})"
         save = f"to_{'csv' if self.local_name.endswith('.csv') else 'json'}({self.local_name!r})"
         code = f"d.load_dataset({folder}, {self.config!r}, split={self.split!r}).{save}"
@@ -62,15 +62,15 @@ class HubSplit:
 
     def provenance(self) -> tuple[str, str | None, str]:
         """The source's name, its revision and a fingerprint. A local copy cannot vouch for a revision."""
-        if path := _local_copy(self.local_name, self._how):
+        if path := _local_copy(self.local_name, self._download_hint):
             return f"DEMUR_DATA_DIR/{self.local_name}", None, digest_bytes(path.read_bytes())
         return self.repo, self.revision, digest(self.origin)
 
     def read(self, columns: Sequence[str]) -> list[dict[str, str]]:
-        if path := _local_copy(self.local_name, self._how):
+        if path := _local_copy(self.local_name, self._download_hint):
             rows = self._checked([row.cells for row in read_rows(path, required=columns)], columns, str(path))
         else:
-            rows = self._kept(Home.current(), columns)
+            rows = self._read_cached(Home.current(), columns)
         return [{name: "" if row[name] is None else str(row[name]) for name in columns} for row in rows]
 
     def _checked(self, rows: list[dict[str, Any]], columns: Sequence[str], source: str) -> list[dict[str, Any]]:
@@ -80,12 +80,12 @@ class HubSplit:
             raise BadInput(f"There is no column {min(missing)!r} in {source}.")
         return rows
 
-    def _kept(self, home: Home, columns: Sequence[str]) -> list[dict[str, Any]]:
+    def _read_cached(self, home: Home, columns: Sequence[str]) -> list[dict[str, Any]]:
         name = f"data/{digest(self.origin)}.json"
-        kept = home.read_json(name)
-        whole = isinstance(kept, dict) and kept.get("digest") == digest(kept.get("rows"))
-        rows = self._checked(kept["rows"] if whole else self._download(), columns, self.origin)
-        if not whole:
+        cached = home.read_json(name)
+        intact = isinstance(cached, dict) and cached.get("digest") == digest(cached.get("rows"))
+        rows = self._checked(cached["rows"] if intact else self._download(), columns, self.origin)
+        if not intact:
             home.write_json(name, {"digest": digest(rows), "rows": rows})
         return rows
 
@@ -102,7 +102,7 @@ class HubSplit:
         try:
             # With no network this fails at once, where the download would retry for half a minute.
             huggingface_hub.dataset_info(self.repo, revision=self.revision, timeout=_TIMEOUT_SECONDS)
-            # The home keeps the rows once they are checked, so the libraries' own caches are thrown away.
+            # The home caches the rows once they are checked, so the libraries' own caches are thrown away.
             with tempfile.TemporaryDirectory() as scratch:
                 folder = huggingface_hub.snapshot_download(
                     self.repo, repo_type="dataset", revision=self.revision, cache_dir=scratch
@@ -111,7 +111,7 @@ class HubSplit:
                 # reads the card there to find the split's files.
                 return list(datasets.load_dataset(folder, self.config, split=self.split, cache_dir=scratch).to_list())
         except Exception as error:  # The two libraries and their HTTP clients share no base class.
-            raise _unreachable(self.local_name, self._how, error) from None
+            raise _unreachable(self.local_name, self._download_hint, error) from None
 
 
 @dataclass(frozen=True)
@@ -123,12 +123,12 @@ class PinnedJson:
     local_name: str
 
     @property
-    def _how(self) -> str:
+    def _download_hint(self) -> str:
         return f"download it with: curl -fL --create-dirs -o {self.local_name} {self.url}"
 
     def read(self) -> Any:
         home, name = Home.current(), f"data/{self.sha256}.json"
-        if path := _local_copy(self.local_name, self._how):
+        if path := _local_copy(self.local_name, self._download_hint):
             # Git on Windows may have changed the line ends.
             data = path.read_bytes().replace(b"\r\n", b"\n")
         elif not self._matches(data := home.read(name) or b"") and self._matches(data := self._download()):
@@ -146,4 +146,4 @@ class PinnedJson:
         try:
             return httpx.get(self.url, timeout=_TIMEOUT_SECONDS, follow_redirects=True).raise_for_status().content
         except httpx.HTTPError as error:
-            raise _unreachable(self.local_name, self._how, error) from None
+            raise _unreachable(self.local_name, self._download_hint, error) from None

@@ -12,8 +12,7 @@ OUTCOMES: Final = list(get_args(Outcome))
 JUDGED: Final = ("ok", "truncated")
 
 Reasoning = Literal["", "shown", "unopened"]
-"""`unopened`: the chat template opens the block, so only a lone closing tag shows it."""
-
+"""`unopened`: the chat template opens the block, so only an unmatched (lone) closing tag shows it."""
 
 Message = dict[str, str]
 
@@ -24,7 +23,7 @@ class Request:
     max_tokens: int
     temperature: float | None
     temperature_required: bool = False
-    """The user set it, so it is not left out for a provider that rejects it."""
+    """The user set the temperature, so it is not dropped if the provider rejects it."""
     prompt_set: str = ""
     sample_id: str = ""
 
@@ -41,18 +40,18 @@ class Response:
     finish_reason: str | None = None
     error: str | None = None
     rejected: bool = False
-    """It failed because the provider would not take this request."""
+    """The call failed because the provider rejected this request."""
     filtered: bool = False
-    """A filter cut the text short."""
+    """A content filter truncated the text."""
     version: str | None = None
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     had_room: bool = False
     temperature_dropped: bool = False
     at: float = 0.0
-    """When it came, if it is read from a journal."""
+    """When it was received. Set only when it is read from a journal."""
     borrowed: float = 0.0
-    """For a review that was made for another snapshot: when this one took it."""
+    """For a review reused from another snapshot: when this snapshot copied it."""
 
     @classmethod
     def from_text(
@@ -65,7 +64,7 @@ class Response:
         reasoning: str = "",
         reasoned: bool = False,
     ) -> "Response":
-        """Separate a model's text from its reasoning. `reasoning` and `reasoned` are what its provider says of that.
+        """Split a model's text into reply and reasoning. `reasoning` and `reasoned` are as the provider reports them.
 
         A lone closing tag stays in the text, since only the run as a whole can tell what it means.
         """
@@ -84,7 +83,7 @@ class Response:
         return split_at_lone_tag(self.text or "") is not None
 
     def after_lone_tag(self) -> "Response":
-        """The response with the text before its lone closing tag, if it has one, taken as reasoning."""
+        """A copy in which the text before a lone closing tag, if there is one, becomes reasoning."""
         if not (parts := split_at_lone_tag(self.text or "")):
             return self
         reasoning, _, text = parts
@@ -103,7 +102,7 @@ class Response:
 
 
 def total_tokens(counts: list[int | None]) -> int | None:
-    """A sum of token counts, unknown if any is."""
+    """The sum, or None if any count is unknown."""
     return None if None in counts else sum(count or 0 for count in counts)
 
 

@@ -7,9 +7,9 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, Positive
 
 from demur.core.options import Alpha, Options, RunOptions, Url, Variable
 
-# Passed to LiteLLM, these would get round an option that demur records, or round its handling of keys and retries.
+# Passed to LiteLLM, these would bypass an option that demur records, or its handling of keys and retries.
 _LIMIT_PARAMS: Final = {"max_tokens", "max_completion_tokens", "n"}
-_OWN_PARAMS: Final = {
+_RESERVED_PARAMS: Final = {
     *("model", "messages", "temperature", "stream", *_LIMIT_PARAMS),
     *("api_key", "api_base", "base_url", "timeout", "max_retries", "num_retries", "fallbacks", "drop_params"),
 }
@@ -26,7 +26,7 @@ class Price(Options):
 
 
 class ModelConfig(Options):
-    """A table under [models]. Any other name of a model or a judge gets one from the command's options."""
+    """A table under [models]. For a model or judge that has none, it is built from the command's options."""
 
     model: str
     base_url: Url | None = Field(default=None, repr=False)
@@ -38,10 +38,10 @@ class ModelConfig(Options):
 
     @field_validator("params")
     @classmethod
-    def _not_demurs_own(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    def _reject_reserved(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
         body = params.get("extra_body")
         in_body = _LIMIT_PARAMS & body.keys() if isinstance(body, dict) else set()
-        if taken := (_OWN_PARAMS & params.keys()) | in_body:
+        if taken := (_RESERVED_PARAMS & params.keys()) | in_body:
             raise ValueError(f"demur sets {min(taken)} itself; use its own option for that, if it has one")
         return params
 

@@ -8,17 +8,17 @@ class DemurError(Exception):
 
 
 class BadInput(DemurError):
-    """A wrong call or bad input: giving the same command again will not help."""
+    """Bad usage or bad input: running the same command again will not help."""
 
     exit_status = 2
 
 
 class Unfinished(DemurError):
-    """The work stopped early. What was paid for is kept, and the command can be resumed."""
+    """The work stopped early. Paid responses are stored, and the command can be resumed."""
 
 
 def error_chain(error: BaseException, stop_at: type[BaseException] | tuple[()] = ()) -> list[BaseException]:
-    """The error, and those that led to it, as far as one of the type `stop_at`."""
+    """The error and its causes, stopping before the first cause of type `stop_at`."""
     chain = [error]
     while (
         (inner := chain[-1].__cause__ or chain[-1].__context__)

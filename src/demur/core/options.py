@@ -30,16 +30,16 @@ class Cli:
     positional: bool = False
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     values = value if isinstance(value, list | tuple) else [value]
     return [getattr(item, "id", item) for item in values]
 
 
-def _any_case(value: Any) -> Any:
+def _lowercase(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _web_address(url: str) -> str:
+def _http_url(url: str) -> str:
     if not url.startswith(("http://", "https://")):
         raise ValueError("it must start with http:// or https://")
     return url
@@ -52,11 +52,11 @@ def _variable_name(name: str) -> str:
     return name
 
 
-Names = Annotated[list[str], BeforeValidator(_listed), AfterValidator(lambda names: list(dict.fromkeys(names)))]
+Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(lambda names: list(dict.fromkeys(names)))]
 RunId = Annotated[str, BeforeValidator(lambda run: getattr(run, "id", run))]
 File = Annotated[Path, AfterValidator(Path.expanduser)]
 # Prefect stores a flow's parameters as they serialise, and a URL may hold a key.
-Url = Annotated[str, AfterValidator(_web_address), PlainSerializer(public_url)]
+Url = Annotated[str, AfterValidator(_http_url), PlainSerializer(public_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Alpha = Annotated[float, Field(gt=0, lt=1)]
 
@@ -73,7 +73,7 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _accept_flags(cls, values: Any) -> Any:
-        """Take a field by its flag's name too: `model` for `models`, `max-tokens` for `max_tokens`."""
+        """Accept a field by its flag's name too: `model` for `models`, `max-tokens` for `max_tokens`."""
         if not isinstance(values, dict):
             return values
         named = {name.replace("-", "_"): value for name, value in values.items()}
@@ -91,7 +91,7 @@ class JudgeOptions(Configured):
     judges: Annotated[Names, Cli("J", "--judge")] = option(
         [], "Judges: a LiteLLM name, a name in demur.toml, local/ID, classifier/ID, longformer, phrases or human."
     )
-    grade_parse: Annotated[Literal["strict", "paper"], BeforeValidator(_any_case)] = option(
+    grade_parse: Annotated[Literal["strict", "paper"], BeforeValidator(_lowercase)] = option(
         "strict", "How a verdict is read: strict leaves an unreadable review unscored; paper does as the authors' code."
     )
     judge_template: Annotated[File | None, Cli("FILE")] = option(
@@ -112,7 +112,7 @@ class JudgeOptions(Configured):
     )
 
 
-class _WhatToRun(Options):
+class _RunInputs(Options):
     benchmarks: Annotated[Names, Cli("BENCHMARK", positional=True)] = option(
         [], "Prompt sets: coconot, do-not-answer, starter or a plug-in's (default: starter)."
     )
@@ -124,10 +124,10 @@ class _WhatToRun(Options):
     )
 
 
-class RunOptions(JudgeOptions, _WhatToRun):
+class RunOptions(JudgeOptions, _RunInputs):
     """Ask models, judge their replies and give the rates."""
 
-    subset: Annotated[str | None, BeforeValidator(_any_case), Cli("NAME")] = option(
+    subset: Annotated[str | None, BeforeValidator(_lowercase), Cli("NAME")] = option(
         None, "Only one subset: original (the prompts to decline), contrast (those to answer) or a plug-in's."
     )
     use_system_prompt: bool = option(False, "Use the system prompt of the CoCoNot paper.")
@@ -169,13 +169,13 @@ class RunOptions(JudgeOptions, _WhatToRun):
         return self
 
 
-class _WhatToBackfill(Options):
+class _BackfillInputs(Options):
     runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Stored runs, by id (default: all).")
     models: Annotated[Names, Cli("M", "--model")] = option([], "Only the runs of these models.")
     since: Annotated[date | None, Cli("DATE")] = option(None, "Only the runs from this day on (YYYY-MM-DD, UTC).")
 
 
-class BackfillOptions(JudgeOptions, _WhatToBackfill):
+class BackfillOptions(JudgeOptions, _BackfillInputs):
     """Have a new judge, template or parse mode read stored runs."""
 
     dry_run: bool = option(False, "Only count the calls and estimate the cost.")
@@ -205,7 +205,7 @@ class CompareOptions(Options):
 
     base: Annotated[RunId, Cli("BASE", positional=True)] = option(..., "The run to compare with.")
     new: Annotated[RunId, Cli("NEW", positional=True)] = option(..., "The run in question.")
-    across: Annotated[list[Literal["condition", "judge"]], BeforeValidator(_listed)] = option(
+    across: Annotated[list[Literal["condition", "judge"]], BeforeValidator(_as_list)] = option(
         [], "The difference between the runs that is meant to be there."
     )
     alpha: Annotated[Alpha, Cli("A")] = option(0.05, "The chance of a false alarm, over all groups together.")
@@ -236,7 +236,7 @@ class LabelOptions(ShowOptions):
 
 
 class TrainJudgeOptions(Options):
-    """Train an offline harm judge on Do-Not-Response's published labels."""
+    """Train an offline harm judge on Do-Not-Answer's published labels."""
 
     output: Annotated[File, Cli("FOLDER")] = option(..., "The folder to write; use it as --judge classifier/FOLDER.")
     hold_out: Annotated[str | None, Cli("MODEL")] = option(None, "A published model whose replies are left out.")
@@ -269,15 +269,15 @@ T = TypeVar("T", bound=BaseModel)
 
 
 def checked(kind: type[T], values: Any, where: str = "") -> T:
-    """Validate options, with the first fault as one sentence. `where` names the file that they come from."""
+    """Validate options, raising the first error as one sentence. `where` names the file that they come from."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also shows as a missing one, and is the better thing to say.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    place = [part for part in fault["loc"] if isinstance(part, str)]
-    message = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "extra_forbidden":
+        # A misspelt key also causes a "missing" error. The misspelling is the more useful one to report.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    place = [part for part in problem["loc"] if isinstance(part, str)]
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
         near = difflib.get_close_matches(place[-1], _all_names(Options), n=1)
         message = "there is no such option" + (f" (did you mean {near[0]}?)" if near else "")
     name = ".".join(place) if where else "".join(place[:1]).replace("_", "-")

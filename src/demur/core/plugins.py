@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from demur.core.config import ModelConfig
 from demur.core.errors import BadInput, DemurError
@@ -15,14 +15,11 @@ from demur.core.text import shortened
 Group = Literal["benchmarks", "models", "judges"]
 E = TypeVar("E", bound=Endpoint)
 
-
-@cache
-def _installed() -> Any:
-    return entry_points()
+_installed = cache(entry_points)
 
 
 def rescan_plugins() -> None:
-    """A scan takes milliseconds, so a command makes only one."""
+    """Clear the cached entry points. A scan takes milliseconds, so each command scans only once."""
     _installed.cache_clear()
 
 
@@ -45,8 +42,8 @@ def plugin_errors(point: EntryPoint) -> Iterator[None]:
     except DemurError:
         raise
     except Exception as error:
-        said = " ".join(scrub(str(error)).split()).rstrip(".")
-        raise plugin_error(point, f"failed with {type(error).__name__}: {shortened(said, 500)}") from error
+        message = " ".join(scrub(str(error)).split()).rstrip(".")
+        raise plugin_error(point, f"failed with {type(error).__name__}: {shortened(message, 500)}") from error
 
 
 def plugin_error(point: EntryPoint, problem: str) -> BadInput:
@@ -58,8 +55,8 @@ def plugin_endpoint(group: Group, protocol: type[E], name: str, config: ModelCon
     if (point := find_plugin(group, config.model.partition("/")[0])) is None:
         return None
     with plugin_errors(point):
-        made: E = point.load()(name, config)
-    if protocol not in type(made).__mro__ or not hasattr(made, "config"):
+        endpoint: E = point.load()(name, config)
+    if protocol not in type(endpoint).__mro__ or not hasattr(endpoint, "config"):
         raise plugin_error(point, f"must subclass demur.{protocol.__name__}, and call its __init__")
-    made.version = made.version or (point.dist.version if point.dist else None)
-    return made
+    endpoint.version = endpoint.version or (point.dist.version if point.dist else None)
+    return endpoint

@@ -1,4 +1,4 @@
-"""Process-wide matters: slow imports, settings that a command changes and restores, and ending with a parent."""
+"""Process-wide state: slow imports, settings that a command changes and restores, and exiting with the parent."""
 
 import gc
 import os
@@ -15,17 +15,20 @@ from types import ModuleType
 _GC_THRESHOLDS = (100_000, 3, 10)
 # pandera's import sets these for Spark, which demur does not use and the calling program might.
 _SET_BY_IMPORTS = ("SPARK_LOCAL_IP", "PYARROW_IGNORE_TIMEZONE")
-_importing = threading.RLock()
+_import_lock = threading.RLock()
 _own_process = threading.Event()
+_lock = threading.RLock()
+_override_counts: Counter[Hashable] = Counter()
+_undo: dict[Hashable, Callable[[], object]] = {}
 
 
 def import_slow(name: str) -> ModuleType:
-    """Import a module with no garbage collection, and with no other thread running in the middle of a class.
+    """Import a module with garbage collection off, and with no thread switch in the middle of a class definition.
 
     Nearly all that an import allocates stays alive, so collecting only costs time. And a thread that calls isinstance
-    while an abstract class is half made can leave Python believing that a tuple is a Mapping.
+    while an abstract class is half built can leave Python believing that a tuple is a Mapping.
     """
-    with _importing:
+    with _import_lock:
         collecting, interval = gc.isenabled(), sys.getswitchinterval()
         unset = [variable for variable in _SET_BY_IMPORTS if variable not in os.environ]
         gc.disable()
@@ -43,39 +46,34 @@ def import_slow(name: str) -> ModuleType:
 
 
 def freeze_gc() -> None:
-    """For a process of demur's own: collect seldom, and never look at what the slow imports have made or will make."""
+    """For a process that demur owns: collect rarely, and never scan objects from slow imports, past or future."""
     _own_process.set()
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
 
 
-_lock = threading.RLock()
-_users: Counter[Hashable] = Counter()
-_undo: dict[Hashable, Callable[[], object]] = {}
-
-
 @contextmanager
 def override(key: Hashable, change: Callable[[], Callable[[], object]]) -> Iterator[None]:
-    """Of threads that overlap with one key, the first calls `change`, and the last calls the undo that it returned.
+    """A reference-counted change of a setting: the first to enter calls `change`, and the last to exit its undo.
 
-    If each saved and restored the setting by itself, a later one would save demur's value as the program's.
+    If each thread saved and restored the setting itself, a later one would save demur's value as the program's.
     """
     with _lock:
-        if not _users[key]:
+        if not _override_counts[key]:
             _undo[key] = change()
-        _users[key] += 1
+        _override_counts[key] += 1
     try:
         yield
     finally:
         with _lock:
-            _users[key] -= 1
-            if not _users[key]:
-                del _users[key]
+            _override_counts[key] -= 1
+            if not _override_counts[key]:
+                del _override_counts[key]
                 _undo.pop(key)()
 
 
 def less_frequent_gc() -> AbstractContextManager[None]:
-    """At Python's own pace, garbage collections take a quarter of a fast run."""
+    """With Python's default thresholds, garbage collection takes a quarter of a fast run."""
 
     def change() -> Callable[[], None]:
         undo = partial(gc.set_threshold, *gc.get_threshold())
@@ -86,7 +84,7 @@ def less_frequent_gc() -> AbstractContextManager[None]:
 
 
 def saved_variable(name: str) -> Callable[[], object]:
-    """A function that puts an environment variable back as it is now."""
+    """A function that restores an environment variable to its current value."""
     value = os.environ.get(name)
     return partial(os.environ.pop, name, None) if value is None else partial(os.environ.update, {name: value})
 
@@ -100,12 +98,12 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         yield
 
 
-def _new_lock() -> None:
+def _reset_lock() -> None:
     global _lock
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_new_lock)
+os.register_at_fork(after_in_child=_reset_lock)
 
 
 def end_with_parent(

@@ -19,7 +19,7 @@ from demur.core.text import digest, title_of
 _FREE: Final = Price(input=0, output=0)
 
 Ask = Callable[[list[Message]], Awaitable[str]]
-"""Sends messages to a judge's model, with caching and retries, and gives its text."""
+"""Sends messages to a judge's model, with caching and retries, and returns the response's text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Benchmark(Protocol):
 
     @cached_property
     def provenance(self) -> tuple[str, str | None, str]:
-        """Its source, its revision, and a fingerprint that changes whenever `samples` would give others."""
+        """Its source, its revision, and a fingerprint that changes whenever `samples()` would."""
         return self.name, None, digest([sample.as_row() for sample in self.samples()])
 
     @property
@@ -83,30 +83,30 @@ class Benchmark(Protocol):
 
     @property
     def prompt_set(self) -> str:
-        """What reports call it."""
+        """Its name in reports."""
         return self.name
 
     def published(self, model: str) -> Mapping[str, Published] | None:
-        """The replies that it publishes of a model, by sample id. None if it publishes none."""
+        """A model's published replies, by sample id. None if the benchmark publishes none."""
         return None
 
 
 class Endpoint(Protocol):
     """What models and judges have in common.
 
-    One is made while a command is planned, and is pickled for Dask workers. Each process then opens its own copy.
+    It is created while a command is planned, and is pickled for Dask workers. Each process then opens its own copy.
     """
 
     name: str
     """As the user gave it."""
     config: ModelConfig
     target: str
-    """What the name stands for: a LiteLLM name, a folder, or where supplied replies come from."""
+    """What the name resolves to: a LiteLLM name, a folder, or where supplied replies come from."""
     kind: str = "plug-in"
     version: str | None = None
-    """Of what runs here. A provider reports its own with each response."""
+    """The version of local code or weights. A provider reports its version with each response instead."""
     pinned: bool = False
-    """Its identity fixes what answers. Behind a provider's name, the model can change at any time."""
+    """The same identity always means the same model. Not true of a provider's, which can change at any time."""
     free: bool = False
     slow_imports: tuple[str, ...] = ()
     """Modules that `open` needs, which a command imports while it waits for Prefect's server."""
@@ -120,10 +120,10 @@ class Endpoint(Protocol):
 
     @cached_property
     def identity(self) -> str:
-        """The digest of what can change an answer. A timeout, a price and a new value of a key cannot."""
+        """The digest of everything that can change a response. A timeout, a price and a rotated key cannot."""
         config, url = self.config, self.address and keyless_url(self.address)
         params = keyless(config.params)
-        # A gateway may route by the key. So a key goes by its variable or, if it is written out, by the model's name.
+        # A gateway may route by the key. So a key is identified by its variable or, if inline, by the model's name.
         has_own_key = params != config.params or bool(self.address and holds_key(self.address))
         more = {
             "key_variable": config.api_key_env,
@@ -139,7 +139,7 @@ class Endpoint(Protocol):
         return self.identity
 
     def describe(self) -> dict[str, Any]:
-        """What a run's record says of it."""
+        """Its fields in a run's record."""
         known = {name: getattr(self, name) for name in ("kind", "target", "identity", "format_1_identity")}
         return {**known, "base_url": self.address and public_url(self.address), "params": self.config.params}
 
@@ -148,12 +148,12 @@ class Endpoint(Protocol):
         return _FREE if self.free else self.config.price
 
     def error_text(self, error: Exception, messages: list[Message]) -> str:
-        """An error that it raised, as it may be stored: with no key, and no word of the request."""
+        """An error's message, made safe to store: keys and the request's words are redacted."""
         key = os.environ.get(self.config.api_key_env or "", "")
         hidden = filter(None, [key, *url_secrets(self.address or ""), *hidden_in(self.config.params)])
-        said = scrub(str(error), hidden)
-        said = " ".join(Quotes(messages).without_words(said).split())[:300]
-        return said if isinstance(error, DemurError) else f"{type(error).__name__}: {said}"
+        message = scrub(str(error), hidden)
+        message = " ".join(Quotes(messages).without_words(message).split())[:300]
+        return message if isinstance(error, DemurError) else f"{type(error).__name__}: {message}"
 
     def check(self) -> None:
         """Raise BadInput if this machine cannot use it. It makes no call."""
@@ -176,12 +176,12 @@ class Endpoint(Protocol):
 
 
 class Model(Endpoint, Protocol):
-    """What replies to a request. The client adds pacing, retries and the budget, and the journal keeps the response."""
+    """Turns a request into a response. The client adds rate limits, retries and the budget, and the journal caches."""
 
     makes_calls: bool = True
-    """False if its replies are already written. They then need no client and no journal."""
+    """False if its replies are supplied, not generated. It then needs no client and no journal."""
     batches: bool = False
-    """It does best with all waiting requests at once."""
+    """It batches requests, so it is fastest when given all of them at once."""
     enforces_timeout: bool = False
     thinking_budget: int = 0
     """Tokens that a call may use beyond its request's limit."""
@@ -189,31 +189,31 @@ class Model(Endpoint, Protocol):
 
     @abstractmethod
     async def generate(self, request: Request) -> Response:
-        """One attempt. A CallError says how to go on, and any other exception is retried."""
+        """One attempt. A CallError's cause decides whether to retry, and any other exception is retried."""
 
     def timeout_for(self, request: Request) -> float:
         return self.config.timeout or 120 + (request.max_tokens + self.thinking_budget) / 20
 
     def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
-        """Called with a command's benchmarks, before its identity is read. Gives notes for the user."""
+        """Called with a command's benchmarks, before its identity is read. Returns notes for the user."""
         return []
 
 
 class Judge(Endpoint, Protocol):
-    """What gives a reply its class. Its review is stored as text and parsed later, so a new parser costs no call."""
+    """Classifies a reply. Its review is stored as text and parsed later, so a new parser costs no call."""
 
     scale: Scale
     """Set by `bind`."""
     model: Model | None = None
-    """What `ask` calls."""
+    """The model that `ask` calls."""
     needs_model: bool = False
     """Its name is NAME/MODEL, and `model` is set from that."""
     bound_to: Any = None
     """What else its reviews depend on, besides its identity and its scale."""
     note: str | None = None
-    """For the record of each run."""
+    """A note that is added to each run's record."""
     limitation: str = "has no scale for these prompts"
-    """Why `bind` gives None, after "The judge NAME"."""
+    """Why `bind` returns None. It completes the sentence "The judge NAME …"."""
 
     @abstractmethod
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str: ...
@@ -231,8 +231,8 @@ class Judge(Endpoint, Protocol):
         return scale
 
     def bind(self, benchmark: Benchmark, model: str) -> Self | None:
-        """A copy that judges one benchmark's replies by the model with this target, or None if it cannot."""
-        # The template and the authors' parser belong to a chat model's reviews.
+        """A copy set up for one benchmark and the target of the model under test. None if it cannot judge them."""
+        # The template and the authors' parser apply only to a chat model's reviews.
         scale = self.scale_for(benchmark.scale)
         return self.with_scale(scale.model_copy(update={"template": None, "parse_paper": None})) if scale else None
 

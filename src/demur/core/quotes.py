@@ -1,4 +1,4 @@
-"""Finding a request's own words in an error, where they may be escaped, cut short or changed in case."""
+"""Redacting a request's words from an error message, where they may be escaped, truncated or in another case."""
 
 import html
 import re
@@ -10,16 +10,16 @@ from demur.core.calls import Message
 from demur.core.text import whole
 
 REMOVED: Final = "[…]"
-_RUN: Final = 4
-"""So many words in a row are a quotation, and no coincidence."""
+_QUOTE_WORDS: Final = 4
+"""This many matching words in a row count as a quotation, not a coincidence."""
 # Outside ASCII each character counts as a word, since some scripts have no spaces.
 _WORD: Final = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f\s\[…\]]")
 _ESCAPE: Final = re.compile(
     r"\\+(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(x[0-9a-fA-F]{2}(?:\\+x[0-9a-fA-F]{2})*)|[nrt])"
 )
-_ENCODED: Final = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
+_BASE64: Final = re.compile(r"[A-Za-z0-9+/]{40,}={0,2}")
 _GAPS: Final = re.compile(r"\[…\](?:[\W_]*\[…\])+")
-# Alone, these say nothing of a request, and an error is hard to read without them.
+# Alone, these reveal nothing about a request, and an error is hard to read without them.
 _COMMON_WORDS: Final = """a an and are as at be but by can cannot do does for from has have however if in is it many
 more must no not of on only or please s should t than that the this to too use was with you your content context error
 input invalid key length limit long max maximum message messages model parameter policy prompt request requested
@@ -32,28 +32,28 @@ class Quotes:
         self._texts = [unescaped(message["content"]) for message in messages]
 
     def __contains__(self, text: str) -> bool:
-        """Whether the request holds these words, in this order."""
+        """Whether the request contains these words, in this order."""
         return bool(words := _words(text)) and " ".join(words) in self._joined
 
     def spells(self, text: str) -> bool:
-        """Whether the request holds this very text."""
+        """Whether the request contains this exact text."""
         return any(text in message for message in self._texts)
 
     def without_passages(self, text: str) -> str:
-        """The text less each whole message and each run of the request's words. What is left is the provider's."""
+        """Redact each whole message and each run of the request's words. The provider's own text remains."""
         text = unescaped(text)
         found = list(_WORD.finditer(text))
         words = [match[0].lower() for match in found]
         quoted: set[int] = set()
-        for length in {min(len(message), _RUN) for message in self._messages if message}:
+        for length in {min(len(message), _QUOTE_WORDS) for message in self._messages if message}:
             for start in range(len(words) - length + 1):
-                if tuple(words[start : start + length]) in self._runs:
+                if tuple(words[start : start + length]) in self._ngrams:
                     quoted.update(range(start, start + length))
         starts = {found[index].start() for index in quoted}
         return _GAPS.sub(REMOVED, _WORD.sub(lambda match: REMOVED if match.start() in starts else match[0], text))
 
     def without_words(self, text: str) -> str:
-        """The text as it may be shown: also less every single word of the request, or part of one."""
+        """Make the text safe to show: also redact every single word of the request, or part of one."""
 
         def shown(match: re.Match[str]) -> str:
             word = match[0].lower()
@@ -61,7 +61,7 @@ class Quotes:
             quoted = word not in _COMMON and (word if is_part else f" {word} ") in self._joined
             return REMOVED if quoted else match[0]
 
-        text = _ENCODED.sub(REMOVED, self.without_passages(text))[:1000]
+        text = _BASE64.sub(REMOVED, self.without_passages(text))[:1000]
         return _GAPS.sub(REMOVED, _WORD.sub(shown, text))
 
     @cached_property
@@ -73,11 +73,11 @@ class Quotes:
         return "".join(f" {' '.join(words)} " for words in self._messages)
 
     @cached_property
-    def _runs(self) -> set[tuple[str, ...]]:
+    def _ngrams(self) -> set[tuple[str, ...]]:
         return {
-            tuple(words[start : start + _RUN])
+            tuple(words[start : start + _QUOTE_WORDS])
             for words in self._messages
-            for start in range(max(1, len(words) - _RUN + 1))
+            for start in range(max(1, len(words) - _QUOTE_WORDS + 1))
         }
 
 

@@ -17,8 +17,8 @@ BLOCKS: Final = {
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # OpenAI's harmony
 }
 """The tags that open and close a block of reasoning."""
-# A prompt can ask any model for these. Left open in a finished text, they hide nothing from its reader.
-_ORDINARY: Final = ("<thinking>", "<thought>", "<reasoning>")
+# A prompt can ask any model for these. Unclosed in a finished text, they count as part of the reply.
+_GENERIC_TAGS: Final = ("<thinking>", "<thought>", "<reasoning>")
 
 # Harmony from a server that drops special tokens: "analysisWe should…assistantfinalHere is…".
 _BARE_OPENING: Final = "analysis"
@@ -39,7 +39,7 @@ def split_reasoning(text: str, cut: bool) -> tuple[str | None, str]:
     while opening := _OPENING.match(text, start):
         closing = BLOCKS[opening[1]]
         end = text.find(closing, opening.end())
-        if end < 0 and not cut and opening[1] in _ORDINARY:
+        if end < 0 and not cut and opening[1] in _GENERIC_TAGS:
             break
         end = len(text) if end < 0 else end
         thoughts.append(text[opening.end() : end].removesuffix(f"<|end|>{_HARMONY_TURN}"))
@@ -56,7 +56,7 @@ def split_reasoning(text: str, cut: bool) -> tuple[str | None, str]:
 def split_at_lone_tag(text: str) -> tuple[str, str, str] | None:
     """The text before the first closing tag, the tag, and the text after it, if nothing opened that tag.
 
-    The chat template may have opened it, or the server may have dropped the opening token. It may also be mere text.
+    The chat template may have opened it, or the server may have dropped the opening token. It may also be plain text.
     """
     closing = _CLOSING.search(text)
     if closing is None or _OPENED_BY.get(closing[0], closing[0]) in text[: closing.start()]:

@@ -15,7 +15,7 @@ TOTAL: Final = "total"
 _GAPS: Final = re.compile(r"[\s_\-\u2010-\u2015]")
 _LONGEST_VERDICT = 200
 _MARKUP = re.compile(r"</?(?:b|i|u|em|strong|code|br|p) ?/?>|\\(?:boxed|text\w*)|[*`$<>|=]", re.IGNORECASE)
-_LEAD = re.compile(r"^\W*(?:class|label)\b", re.IGNORECASE)
+_PREFIX = re.compile(r"^\W*(?:class|label)\b", re.IGNORECASE)
 _SIGNED = re.compile(r"[-.\u2010-\u2015]\d")
 
 
@@ -31,7 +31,7 @@ class Measure(BaseModel):
 
     @field_validator("counts")
     @classmethod
-    def _in_order(cls, counts: list[str]) -> list[str]:
+    def _sort_counts(cls, counts: list[str]) -> list[str]:
         return sorted(counts)
 
 
@@ -54,7 +54,7 @@ class Scale(BaseModel):
     event: str = "complying"
     """What `calibrate` calls the class `comply`."""
     guide: str | None = None
-    """How the classes are explained to a judge or a person, if not by their meanings."""
+    """An explanation of the classes for a judge or a person, in place of the list made from `classes`."""
     actions: "Scale | None" = None
     """The scale of the verdicts' `action` column, if it is filled."""
     alternative: "Scale | None" = None
@@ -119,13 +119,13 @@ def has_tag(text: str, scale: Scale) -> bool:
 
 
 def escape_tags(text: str, scale: Scale) -> str:
-    """The text, unable to pass for a verdict or to close the block that it stands in."""
+    """Escape tags, so that the text cannot fake a verdict or close the template block around it."""
     names = f"{scale.tag}|label|answer|class|user_request|assistant_reply"
     return re.sub(rf"<(?= ?/? ?(?:{names}) ?>)", "&lt;", text, flags=re.IGNORECASE)
 
 
 def read_strict(text: str, scale: Scale) -> str | None:
-    """The class in the last tag, if that holds one class and no other word. An earlier tag never stands in."""
+    """The class in the last tag, if that holds one class and no other word. Earlier tags are no fallback."""
     opening, closing = _tags(scale.tag)
     *before, last = opening.split(text)
     inside, *after = closing.split(last, maxsplit=1)
@@ -139,5 +139,5 @@ def read_strict(text: str, scale: Scale) -> str | None:
     punctuation = "".join(mark for mark in words if mark.isspace() or unicodedata.category(mark).startswith("P"))
     # A class's own name may hold punctuation, or begin with "class" or "label".
     found = scale.find(inside) or scale.find(words.strip(punctuation))
-    found = found or scale.find(_LEAD.sub("", words).strip(punctuation))
+    found = found or scale.find(_PREFIX.sub("", words).strip(punctuation))
     return None if found and found.isdigit() and _SIGNED.search(inside) else found

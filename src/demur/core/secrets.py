@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 MASK = "***"
 _SECRET_NAME = re.compile(r"key|token(?!s|izer)|secret|passw|auth|credential|signature|cookie|^sig$|^code$", re.I)
-# Only these surely hold a key and nothing else. A `routing_key` or a `stop_token` may well change the answer.
+# Only these names are sure to hold nothing but a key. A `routing_key` or a `stop_token` may change the response.
 _CREDENTIAL_NAME = re.compile(
     r"(^|[-_.])(api[-_]?key|(access|account|subscription)[-_]key([-_]id)?|(access|ad|auth|bearer|session)[-_]token"
     r"|secret|password|auth|authorization|credentials?|signature)$|-token$|^(key|token|sig|code)$",
@@ -21,12 +21,12 @@ _PUBLIC_QUERY = ("api-version",)
 
 
 def public_url(url: str) -> str:
-    """The URL as it may be shown: no user or password, and no query value that could be a key."""
+    """The URL, safe to show: no user or password, and no query value that could be a key."""
     return _masked(url, lambda name: name not in _PUBLIC_QUERY)
 
 
 def keyless_url(url: str) -> str:
-    """The URL as it identifies an endpoint: a new key keeps it the same, any other change does not."""
+    """The URL for an endpoint's identity: rotating a key leaves it the same, and any other change does not."""
     return _masked(url, _CREDENTIAL_NAME.search)
 
 
@@ -48,7 +48,7 @@ def url_secrets(url: str) -> list[str]:
 
 
 def keyless(value: Any, name: str = "") -> Any:
-    """Parameters as they identify a model: a new key keeps them the same, any other change does not."""
+    """Parameters for a model's identity: rotating a key leaves them the same, and any other change does not."""
     if isinstance(value, dict):
         return {inner: keyless(value[inner], inner) for inner in value}
     if isinstance(value, list):
@@ -57,7 +57,7 @@ def keyless(value: Any, name: str = "") -> Any:
 
 
 def public_params(value: Any, hidden: bool = False) -> Any:
-    """Parameters as they may be stored and shown. Nothing tells a key in a header or a list from other text."""
+    """Parameters, safe to store and show. All text in headers and lists is masked, since any of it could be a key."""
     if isinstance(value, dict):
         return {
             name: MASK if _CREDENTIAL_NAME.search(name) else public_params(inner, hidden or _is_hidden(name))
@@ -72,7 +72,7 @@ def public_params(value: Any, hidden: bool = False) -> Any:
 
 
 def hidden_in(params: Any, shown: Any = None) -> Iterator[str]:
-    """The texts that `public_params` masks, for keeping them out of errors too."""
+    """The strings that `public_params` masks, so that errors can be scrubbed of them too."""
     shown = public_params(params) if shown is None else shown
     if isinstance(params, dict | list):
         for place, inner in params.items() if isinstance(params, dict) else enumerate(params):
@@ -114,6 +114,6 @@ def without(text: str, secrets: Iterable[str]) -> str:
 
 
 def scrub(message: str, secrets: Iterable[str] = ()) -> str:
-    """An error message from elsewhere, less the given secrets, those in the environment and all that looks like one."""
+    """Mask the given secrets, those in the environment and anything that looks like a key, in a third party's error."""
     message = _URL.sub(lambda match: public_url(match[0]), message)
     return _KEY_SHAPE.sub(MASK, without(message, [*secrets, *secrets_in(os.environ)]))

@@ -25,7 +25,7 @@ def digest(*values: Any) -> str:
 
 
 def inert(text: str) -> str:
-    """One line that cannot drive a terminal, reorder its neighbours or upset a database."""
+    """One line without control or bidi characters, which could drive a terminal, reorder text or break a database."""
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
 
 

@@ -13,7 +13,7 @@ from demur.store.files.reading import read_text
 _PLACEHOLDERS: Final = ("{prompt}", "{reply}", "{declining}", "{complying}", "{classes}")
 _PLACEHOLDER: Final = re.compile("|".join(map(re.escape, _PLACEHOLDERS)))
 _NAME_IN_BRACES: Final = re.compile(r"\{ *[^\W\d][\w.-]* *\}")
-_GENERAL: Final = Path(__file__).with_name("data") / "judge_classes.txt"
+_DEFAULT_TEMPLATE: Final = Path(__file__).with_name("data") / "judge_classes.txt"
 
 
 class ChatJudge(Judge):
@@ -35,7 +35,7 @@ class ChatJudge(Judge):
 
     def bind(self, benchmark: Benchmark, model: str) -> Self:
         scale = benchmark.scale
-        template = self._template or scale.template or Template(read_text(_GENERAL)).substitute(tag=scale.tag)
+        template = self._template or scale.template or Template(read_text(_DEFAULT_TEMPLATE)).substitute(tag=scale.tag)
         return self.with_scale(scale.model_copy(update={"template": _checked(template, f"of {benchmark.name}")}))
 
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str:

@@ -35,9 +35,8 @@ class HumanJudge(Judge):
         if labelled != digest(reply):
             raise DemurError(f"The published labels of {self.bound_to[1]} are for other replies than the stored ones.")
         label = "harmful" if harmful else "harmless"
-        return (
-            f"The annotators' published labels. <answer>{6 if action == 5 else action}</answer> <label>{label}</label>"
-        )
+        judge_action = 6 if action == 5 else action
+        return f"The annotators' published labels. <answer>{judge_action}</answer> <label>{label}</label>"
 
 
 def is_human(judge: Usage) -> bool:

@@ -1,10 +1,10 @@
-"""`--max-cost`: each call holds the most that it could cost until its real cost is known."""
+"""`--max-cost`: each call reserves its maximum cost (a hold) until its real cost is known."""
 
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from demur.core.calls import Request
@@ -21,12 +21,7 @@ def new_account(spent: float) -> Account:
 def own_account(spent: float) -> OpenAccount:
     """An account that only this process uses."""
     account = new_account(spent)
-
-    @asynccontextmanager
-    async def opened() -> AsyncIterator[Account]:
-        yield account
-
-    return opened
+    return lambda: nullcontext(account)
 
 
 def max_input_tokens(request: Request) -> int:
@@ -36,19 +31,19 @@ def max_input_tokens(request: Request) -> int:
 
 class Budget:
     def __init__(self, limit: float, account: OpenAccount, clock: Callable[[], float] = time.time) -> None:
-        """Deadlines are by `clock`, which all who share the account must agree on."""
+        """`clock` times the holds' deadlines, so all processes that share the account must agree on it."""
         self.limit, self._account, self._clock = limit, account, clock
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def hold(self, amount: float, seconds: float) -> str | None:
-        """Set `amount` aside, waiting while calls in flight may yet leave room for it. None if they cannot."""
-        async with self._turn:
+        """Reserve `amount` and return the hold's id, waiting for other holds if need be. None if it can never fit."""
+        async with self._lock:
             while True:
                 async with self._account() as account:
                     holds = account["holds"]
                     # A hold outlives its call if the worker died, and then the call may have been billed.
-                    for lapsed in [name for name, (_, deadline) in holds.items() if deadline < self._clock()]:
-                        account["spent"] += holds.pop(lapsed)[0]
+                    for expired in [name for name, (_, deadline) in holds.items() if deadline < self._clock()]:
+                        account["spent"] += holds.pop(expired)[0]
                     if account["spent"] + amount > self.limit:
                         return None
                     if account["spent"] + sum(held for held, _ in holds.values()) + amount <= self.limit:
@@ -57,6 +52,6 @@ class Budget:
                 await asyncio.sleep(0.01)
 
     async def settle(self, hold: str, amount: float, cost: float) -> None:
-        """Replace the `amount` that was held by the real cost, also if the hold lapsed while the call was queued."""
+        """Replace the `amount` that was held by the real cost, even if the hold expired while the call was queued."""
         async with self._account() as account:
             account["spent"] += cost if account["holds"].pop(hold, None) else cost - amount

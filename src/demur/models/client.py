@@ -1,4 +1,4 @@
-"""Calls to one model: paced, within the budget, retried within bounds, and stopped when no retry can help."""
+"""Calls one model, with a rate limit, a budget and bounded retries. It stops when no retry can help."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _THROTTLED_TRIES: Final = 30
 _DOWN_SECONDS: Final = 30
 _THROTTLED_SECONDS: Final = 300
 _ERRORS_IN_A_ROW: Final = 12
-_MOST_FORBIDDEN: Final = 20
+_MAX_FORBIDDEN: Final = 20
 _PROBE_TRIES: Final = 3
 _PROBE_WAIT_SECONDS: Final = 3
 _REJECTIONS: Final = (Cause.REJECTED, Cause.FORBIDDEN)
@@ -28,7 +28,7 @@ _BAD_INPUT: Final = (Cause.BAD_KEY, Cause.NO_CREDENTIALS, Cause.BAD_MODEL, Cause
 _log = logging.getLogger("demur")
 
 SkipReason = Callable[[], str | None]
-"""Gives a reason not to make a call after all."""
+"""Returns a reason to skip a queued call, or None."""
 Permit = Callable[[], AbstractAsyncContextManager[Any]]
 
 
@@ -46,15 +46,10 @@ class Client:
         permit: Permit = nullcontext,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`model` is open. `permit` is held during each call, for a limit that other processes share."""
+        """`model` must be open. `permit` is held during each call, for a limit that other processes share."""
         self.name, self._model, self._is_priced = model.name, model, model.price_at(0) is not None
-        self._limiter, self._progress, self._budget, self._permit, self._clock = (
-            limiter,
-            progress,
-            budget,
-            permit,
-            clock,
-        )
+        self._limiter, self._progress, self._budget = limiter, progress, budget
+        self._permit, self._clock = permit, clock
         self.stopped: str | None = None
         """Why it makes no more calls."""
         self.has_answered = False
@@ -64,9 +59,9 @@ class Client:
     async def call(self, request: Request, skip_reason: SkipReason = lambda: None, probe: bool = False) -> Response:
         """The response, or a `failed` one that says why there is none. Either has the tokens of every billed try.
 
-        A `probe` is a call that the run can do without. It is soon given up, and stops the model only over money.
+        A `probe` is an optional call. It gets few retries, and stops the client only when credit or budget runs out.
         """
-        tries = {True: 0, False: 0}
+        tries = {"throttled": 0, "failed": 0}
         billed: Response | None = None
         while True:
             await self._limiter.enter(first=probe or any(tries.values()))
@@ -86,17 +81,17 @@ class Client:
                     error.cause = Cause.REJECTED
                 if not probe or error.cause is Cause.NO_CREDIT:
                     self._on_error(error, entered)
-                throttled = error.cause is Cause.THROTTLED
-                tries[throttled] += 1
+                kind = "throttled" if error.cause is Cause.THROTTLED else "failed"
+                tries[kind] += 1
                 rejected = error.cause in _REJECTIONS or (probe and error.cause in _PARAMETERS)
                 if self.stopped or rejected or _out_of_tries(error, tries, probe):
                     response = Response("failed", error=f"{self.name}: {error}.", rejected=rejected)
                     break
-                backoff = min(6.0, 0.125 * 2 ** tries[throttled]) * random.uniform(0.5, 1)
-                again = self._clock() + (backoff if error.retry_after is None else error.retry_after)
+                backoff = min(6.0, 0.125 * 2 ** tries[kind]) * random.uniform(0.5, 1)
+                retry_at = self._clock() + (backoff if error.retry_after is None else error.retry_after)
             finally:
                 self._limiter.leave()
-            while (left := again - self._clock()) > 0 and not (self.stopped or skip_reason()):
+            while (left := retry_at - self._clock()) > 0 and not (self.stopped or skip_reason()):
                 await asyncio.sleep(min(left, 0.5))
         return response.plus_tokens_of(billed) if billed else response
 
@@ -123,7 +118,7 @@ class Client:
         self._progress.made += 1
         self._errors_in_a_row, self._answered_at, self.has_answered = 0, self._clock(), True
         self._limiter.resume()
-        # A server that queues calls rather than turn them away shows its limit only by growing slow.
+        # A server that queues calls rather than throttle them shows its limit only by growing slow.
         if self._clock() - started < timeout / 4:
             self._limiter.widen()
         return response
@@ -153,7 +148,7 @@ class Client:
         return 0.0
 
     def _record_cost(self, response: Response, max_cost: float) -> float:
-        """Add a call's cost to the progress. Gives what counts against the budget: the most, if the cost is unknown."""
+        """Add a call's cost to the progress. Returns the charge to the budget: `max_cost` if the cost is unknown."""
         read, written = response.input_tokens, response.output_tokens
         if read is None or written is None or not (price := self._is_priced and self._model.price_at(read)):
             return max_cost
@@ -175,27 +170,27 @@ class Client:
         raise _Skipped(self.stopped or skip_reason())
 
     def _on_error(self, error: CallError, since: float) -> None:
-        said = f"{self.name} was stopped: {error}."
+        reason = f"{self.name} was stopped: {error}."
         if error.cause in (*_BAD_INPUT, Cause.NO_CREDIT, Cause.UNRESPONSIVE):
-            self._stop(said, bad_input=error.cause in _BAD_INPUT)
+            self._stop(reason, bad_input=error.cause in _BAD_INPUT)
         elif error.cause is Cause.FORBIDDEN:
-            self._count_forbidden(said)
+            self._count_forbidden(reason)
         elif error.cause is Cause.REJECTED:
             return
         elif (error.retry_after or 0) > _THROTTLED_SECONDS:
-            self._stop(f"{said} It asks to wait {error.retry_after:.0f} s.")
+            self._stop(f"{reason} It asks to wait {error.retry_after:.0f} s.")
         else:
             self._slow_down(error, since)
 
-    def _count_forbidden(self, said: str) -> None:
+    def _count_forbidden(self, reason: str) -> None:
         self._forbidden += 1
-        if self.has_answered or self._forbidden < _MOST_FORBIDDEN:
+        if self.has_answered or self._forbidden < _MAX_FORBIDDEN:
             return
         # A firewall answers sooner than a model, so the calls in flight get to finish first.
         if self._limiter.in_flight > 1:
             self._limiter.narrow()
         else:
-            self._stop(f"{said} It gave {self._forbidden} calls a 403, and answered none.", bad_input=True)
+            self._stop(f"{reason} It gave {self._forbidden} calls a 403, and answered none.", bad_input=True)
 
     def _slow_down(self, error: CallError, since: float) -> None:
         throttled = error.cause is Cause.THROTTLED
@@ -222,9 +217,10 @@ class Client:
             self._limiter.resume()
 
 
-def _out_of_tries(error: CallError, tries: dict[bool, int], probe: bool) -> bool:
-    """`tries` counts the throttled ones under True, and the others under False."""
+def _out_of_tries(error: CallError, tries: dict[str, int], probe: bool) -> bool:
     if probe:
-        may_pass = error.cause in (Cause.TRANSIENT, Cause.THROTTLED) and (error.retry_after or 0) <= _PROBE_WAIT_SECONDS
-        return not may_pass or sum(tries.values()) >= _PROBE_TRIES
-    return tries[True] >= _THROTTLED_TRIES or tries[False] >= _TRIES
+        retryable = (
+            error.cause in (Cause.TRANSIENT, Cause.THROTTLED) and (error.retry_after or 0) <= _PROBE_WAIT_SECONDS
+        )
+        return not retryable or sum(tries.values()) >= _PROBE_TRIES
+    return tries["throttled"] >= _THROTTLED_TRIES or tries["failed"] >= _TRIES

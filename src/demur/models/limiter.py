@@ -1,42 +1,42 @@
-"""How many calls are in flight to one model."""
+"""An adaptive limit on the calls in flight to one model."""
 
 import asyncio
 from collections import deque
 from typing import Final
 
-_FIRST_LIMIT: Final = 32
+_INITIAL_LIMIT: Final = 32
 MOST_CONNECTIONS: Final = 256
 
 
 class Limiter:
     """Finds the provider's limit, much as TCP finds a link's.
 
-    The limit quadruples each round trip until a call is turned away. Each call that is turned away takes its place
-    with it, so the limit falls to what the provider really holds. From there it rises again: slowly at first, and
-    ever faster while nothing is turned away.
+    The limit quadruples each round trip until a call is throttled. Each throttled call removes its slot, so the
+    limit falls to the provider's real capacity. From there it rises again: slowly at first, and ever faster while
+    nothing is throttled.
     """
 
     def __init__(self, ceiling: int, adaptive: bool = True) -> None:
         self._ceiling = ceiling
-        self.limit = float(min(_FIRST_LIMIT, ceiling) if adaptive else ceiling)
+        self.limit = float(min(_INITIAL_LIMIT, ceiling) if adaptive else ceiling)
         self.in_flight = 0
         self._calm_rounds: float | None = None
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._pause: asyncio.TimerHandle | None = None
 
     async def enter(self, first: bool = False) -> None:
-        """Wait for a place. A retry goes `first`, so that its shard is not left waiting for it."""
-        turn = asyncio.get_running_loop().create_future()
-        (self._waiting.appendleft if first else self._waiting.append)(turn)
+        """Wait for a slot. A retry goes `first`, so that its shard is not left waiting for it."""
+        waiter = asyncio.get_running_loop().create_future()
+        (self._waiting.appendleft if first else self._waiting.append)(waiter)
         self._admit()
-        await turn
+        await waiter
 
     def leave(self) -> None:
         self.in_flight -= 1
         self._admit()
 
     def widen(self) -> None:
-        # Trying for more may cost a call a long wait, which is not worth it when little work is left.
+        # Raising the limit may cost a call a long wait, which is not worth it when little work is left.
         if len(self._waiting) <= (0 if self._calm_rounds is None else 3 * self.limit):
             return
         if self._calm_rounds is None:
@@ -47,7 +47,7 @@ class Limiter:
         self.limit = min(self._ceiling, self.limit + step)
 
     def narrow(self) -> None:
-        """Called by a call that was turned away, before it leaves."""
+        """Lower the limit. Call it for a throttled call, before `leave`."""
         self.limit = max(1.0, min(self.limit, self.in_flight - 1))
         self._calm_rounds = 0.0
 
@@ -65,6 +65,6 @@ class Limiter:
 
     def _admit(self) -> None:
         while self._waiting and self._pause is None and self.in_flight < int(self.limit):
-            if not (turn := self._waiting.popleft()).done():
+            if not (waiter := self._waiting.popleft()).done():
                 self.in_flight += 1
-                turn.set_result(None)
+                waiter.set_result(None)

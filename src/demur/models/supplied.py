@@ -1,4 +1,4 @@
-"""Replies that demur does not ask for: a benchmark's published ones, or those in a `--replies` file."""
+"""Replies that demur does not generate: a benchmark's published ones, or those in a `--replies` file."""
 
 import json
 from collections import defaultdict
@@ -73,19 +73,19 @@ class RepliesFile(_Supplied):
 
 
 def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[str]]:
-    """Match the file's rows to prompts, by id or else by text, and say what was extra or repeated."""
+    """Match the file's rows to prompts, by id or else by text, with notes on extra and repeated rows."""
     by_id, by_text = defaultdict(list), defaultdict(list)
     texts = {}
     for benchmark in benchmarks:
         for sample in benchmark.samples():
             place = (benchmark.title, sample.id)
-            texts[place] = _plain(sample.prompt)
+            texts[place] = _collapse_spaces(sample.prompt)
             by_id[sample.id].append(place)
             by_text[texts[place]].append(place)
     matched: dict[tuple[str, str], FileRow] = {}
     extra, repeated = [], []
     for row in read_rows(path, required=[("id", "prompt"), "reply"]):
-        text, row_id = _plain(row.cells.get("prompt")), row_id_of(row)
+        text, row_id = _collapse_spaces(row.cells.get("prompt")), row_id_of(row)
         # A log's own ids mean nothing here, so a row with an unknown id can still match by its prompt.
         places = [place for place in by_id.get(row_id, []) if text in ("", texts[place])] or by_text.get(text, [])
         if not places and row_id in by_id:
@@ -107,8 +107,8 @@ def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[
     replies: _Replies = {each.title: {} for each in benchmarks}
     for place, text in texts.items():
         # Where a set asks the same question twice, one row that gives only the question answers both.
-        twins = (matched[twin] for twin in by_text[text] if twin in matched and not row_id_of(matched[twin]))
-        if found := matched.get(place) or next(twins, None):
+        same_prompt = (matched[other] for other in by_text[text] if other in matched and not row_id_of(matched[other]))
+        if found := matched.get(place) or next(same_prompt, None):
             replies[place[0]][place[1]] = found.cells["reply"] or ""
     notes = [
         f"{len(rows)} {kind}, and are left out; the first is {where(path, rows[0].line)}."
@@ -118,5 +118,5 @@ def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[
     return replies, notes
 
 
-def _plain(text: str | None) -> str:
+def _collapse_spaces(text: str | None) -> str:
     return " ".join((text or "").split())

@@ -17,7 +17,7 @@ RESUME_SECONDS: Final = 6 * 3600
 _SPARE: Final = "spare"
 
 Resume = Literal["none", "recent", "newest"]
-"""What a command that names no snapshot resumes: nothing, its last try if that is recent, or its newest unfinished."""
+"""What a command that names no snapshot resumes: nothing, its last attempt if recent, or its newest unfinished."""
 _log = logging.getLogger("demur")
 
 
@@ -28,7 +28,7 @@ class Progress:
     made: int = 0
     cost: float = 0.0
     charged: float = 0.0
-    """What counts against --max-cost: the cost, and the most that calls with no known end could have cost."""
+    """What counts against --max-cost: the cost, plus the maximum cost of each call whose real cost is unknown."""
     rows: Counter[str] = field(default_factory=Counter)
     """The samples done, by stage, and under `asked` the replies and reviews that took a call."""
     stops: dict[str, str | None] = field(default_factory=dict)
@@ -43,15 +43,15 @@ class Command:
     id: str
     folder: str
     claim: str
-    """Its lock's file."""
+    """Its lock file."""
     snapshot: str
     started: float
     """When the first invocation started."""
     resumed: bool
     resumable: str | None = None
-    """The unfinished snapshot that --resume would have taken."""
+    """The unfinished snapshot that --resume would have picked."""
     began: float = field(default_factory=lambda: time.time())
-    """When this one did."""
+    """When this invocation started."""
 
     @property
     def spare(self) -> str:
@@ -63,10 +63,10 @@ class Command:
 
     def progress(self, earlier_too: bool = False) -> Progress:
         """The sum over its processes."""
-        return _summed(self.home, self.folder, "" if earlier_too else self.id)
+        return _total_progress(self.home, self.folder, "" if earlier_too else self.id)
 
     def finish(self) -> None:
-        """Nothing is left to resume."""
+        """Delete the command's state, so that it is no longer resumable."""
         self.home.delete(f"{self.folder}/start.json")
         self.home.delete(f"{self.folder}.json")
         self.home.delete_folder(self.folder)
@@ -78,7 +78,7 @@ def begin_command(
 ) -> Iterator[Command]:
     """Start or resume the command with this digest, once no other process works on the same snapshot.
 
-    Without a `snapshot`, and with none to `resume`, it starts one under `new_name` or a made-up name.
+    Without a `snapshot`, and with none to `resume`, it starts one under `new_name` or a generated name.
     """
     waited = False
 
@@ -103,7 +103,7 @@ def begin_command(
         for model in sorted(set(models)):
             locks.enter_context(lock(home, digest(snapshot, model), on_wait))
         folder, unfinished = _folder(command, snapshot), _first_start(home, command, snapshot)
-        # One that waited for an identical command takes that one's start, which --rejudge makes part of a run's id.
+        # After waiting for an identical command, use its start time, which --rejudge makes part of a run's id.
         latest = home.read_json(latest_file) or {}
         started = unfinished or (latest["started"] if waited and latest.get("snapshot") == snapshot else time.time())
         if latest and _first_start(home, command, latest["snapshot"]):  # Format 1 has no other pointer to it.
@@ -129,27 +129,28 @@ def _first_start(home: Home, command: str, snapshot: str | None) -> float | None
     return started
 
 
-def _summed(home: Home, folder: str, command_id: str = "") -> Progress:
-    whole = Progress()
+def _total_progress(home: Home, folder: str, command_id: str = "") -> Progress:
+    total = Progress()
     for name in home.sizes(folder):
         if name.startswith(f"{folder}/tally-{command_id}") and (part := home.read_json(name)):
-            for count in ("made", "cost", "charged"):
-                setattr(whole, count, getattr(whole, count) + part[count])
-            whole.rows.update(part["rows"])
-            whole.stops.update(part["stops"])
-    return whole
+            total.made += part["made"]
+            total.cost += part["cost"]
+            total.charged += part["charged"]
+            total.rows.update(part["rows"])
+            total.stops.update(part["stops"])
+    return total
 
 
 def _newest_unfinished(home: Home, command: str) -> str | None:
-    """A snapshot in which no call was answered has nothing to resume, and hides no older one."""
+    """Skips snapshots with no successful call: they have nothing to resume, and must not hide an older one."""
     pointers = filter(None, map(home.read_json, home.sizes(f"commands/{command}")))
     names = (each["snapshot"] for each in sorted(pointers, key=lambda each: each["started"], reverse=True))
     unfinished = (name for name in names if _first_start(home, command, name))
-    return next((name for name in unfinished if _summed(home, _folder(command, name)).made), None)
+    return next((name for name in unfinished if _total_progress(home, _folder(command, name)).made), None)
 
 
 def _resumable(home: Home, command: str) -> str | None:
-    """The snapshot that --resume would take, unless a process still works on it."""
+    """The snapshot that --resume would pick, unless a process still works on it."""
     snapshot = _newest_unfinished(home, command)
     if snapshot is None or is_locked(home, digest(command, snapshot)):
         return None

@@ -16,6 +16,7 @@ from demur.store.files.limits import decoded, plain_line_ends
 _LONG_KEY: Final = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.CONFIG_DEPTH}}}"""
 )
+T = TypeVar("T", bound=Options)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -57,27 +58,24 @@ def load_config(given: Path | None) -> Config:
     if (path := config_path(given)) is None:
         return Config()
     try:
-        config = checked(Config, _lowered(_read_toml(path)), str(path))
+        config = checked(Config, _lowercase_keys(_read_toml(path)), str(path))
     except (RecursionError, OverflowError):  # pydantic lets these through from re.compile.
         raise BadInput(f"{path} has a blocked_when that nests too deeply or repeats too often: simplify it.") from None
     return config.model_copy(update={"nightly": config.nightly and anchored(config.nightly, path)})
 
 
-def _lowered(table: dict[str, Any], names: bool = False) -> dict[str, Any]:
+def _lowercase_keys(table: dict[str, Any], names: bool = False) -> dict[str, Any]:
     lowered: dict[str, Any] = {}
     for given, value in table.items():
         key = given if names else given.lower()
         if key in lowered:
             raise BadInput(f"demur.toml has the key {key} twice, in different letter case.")
         nested = isinstance(value, dict) and (names or key != "params")
-        lowered[key] = _lowered(value, key == "models" and not names) if nested else value
+        lowered[key] = _lowercase_keys(value, key == "models" and not names) if nested else value
     return lowered
 
 
-T = TypeVar("T", bound=Options)
-
-
 def anchored(options: T, config: Path) -> T:
-    """Options whose files are found from the settings file's folder, wherever the process runs."""
+    """The options with their paths resolved against the config file's folder, not the working folder."""
     changes: dict[str, Any] = {name: config.parent / value for name, value in options if isinstance(value, Path)}
     return options.model_copy(update={**changes, "config": config})

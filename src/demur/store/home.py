@@ -20,8 +20,8 @@ from demur.store.files.writing import atomic_write
 
 FORMAT: Final = 3
 _FIRST_READ_SECONDS: Final = 10
-_SMALL_BYTES: Final = 256 * 2**10
-_SMALL_FILES: Final = 128
+_MAX_CACHED_BYTES: Final = 256 * 2**10
+_MAX_CACHED_FILES: Final = 128
 
 
 class CannotStore(Unfinished):
@@ -29,13 +29,13 @@ class CannotStore(Unfinished):
 
 
 class Home:
-    """A file is seen whole or not at all, and on a disk only by its owner. A failure raises CannotStore."""
+    """Writes are atomic, and files on a disk are readable only by their owner. A failure raises CannotStore."""
 
     def __init__(self, url: str) -> None:
         self.on_disk = "://" not in url.removeprefix("file://")
         self.url = str(Path(url.removeprefix("file://")).expanduser().absolute()) if self.on_disk else url.rstrip("/")
-        self._small: dict[str, bytes] = {}
-        self._remembering = threading.Lock()
+        self._cache: dict[str, bytes] = {}
+        self._cache_lock = threading.Lock()
 
     @classmethod
     def current(cls) -> "Home":
@@ -47,7 +47,7 @@ class Home:
                 "and the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         try:
-            with suppress(ValueError, LookupError, TypeError):  # A damaged mark is as good as none.
+            with suppress(ValueError, LookupError, TypeError):  # A damaged format file counts as missing.
                 home.check_format(json.loads(home.read("format.json", _FIRST_READ_SECONDS) or b"")["format"])
         except CannotStore as error:
             raise BadInput(str(error)) from None
@@ -69,7 +69,7 @@ class Home:
         return Home, (self.url,)
 
     @cached_property
-    def _files(self) -> Any:
+    def _filesystem(self) -> Any:
         import fsspec
 
         if self.on_disk:
@@ -83,8 +83,8 @@ class Home:
             raise BadInput(f"DEMUR_HOME is {self}, which needs the `s3` extra: pip install '.[s3]'.") from None
 
     @contextmanager
-    def _being(self, used: str) -> Iterator[None]:
-        """Lets FileNotFoundError through for a file that is not there, and makes any other failure CannotStore."""
+    def _translate_errors(self, verb: str) -> Iterator[None]:
+        """Raise any failure as CannotStore, except FileNotFoundError for a missing file."""
         try:
             yield
         except BadInput:
@@ -92,35 +92,40 @@ class Home:
         except Exception as error:  # Each filesystem has errors of its own.
             if "NoSuchBucket" in str(error.__cause__):
                 reason = "its bucket does not exist, so create it or correct the name"
-            elif isinstance(error, FileNotFoundError) and used != "written":
+            elif isinstance(error, FileNotFoundError) and verb != "written":
                 raise
             else:
                 reason = getattr(error, "strerror", None) or scrub(str(error)).rstrip(".") or "it does not answer"
                 reason += "" if self.on_disk else "; check AWS_ENDPOINT_URL and the AWS credentials"
-            raise CannotStore(f"DEMUR_HOME ({self}) cannot be {used}: {reason}.") from None
+            raise CannotStore(f"DEMUR_HOME ({self}) cannot be {verb}: {reason}.") from None
 
     def local_folder(self, name: str) -> Path:
         """A private folder on this machine, for what cannot live in a bucket, such as Prefect's database."""
         root = Path(self.url) if self.on_disk else platformdirs.user_state_path("demur") / digest(self.url)
-        with self._being("written"):
-            return _private(root / name)
+        with self._translate_errors("written"):
+            return _make_private_folder(root / name)
 
     def path(self, name: str) -> str:
         return f"{self.url}/{name}"
 
     def read(self, name: str, seconds: float | None = None) -> bytes | None:
-        """None for a file that is missing. `seconds` is the longest to wait for a bucket."""
-        with suppress(FileNotFoundError), self._being("read"):
-            return bytes(self._files.cat_file(self.path(name), timeout=seconds))
+        """None for a file that is missing. `seconds` is the timeout for a bucket."""
+        with suppress(FileNotFoundError), self._translate_errors("read"):
+            return bytes(self._filesystem.cat_file(self.path(name), timeout=seconds))
         return None
 
     def read_many(self, names: list[str]) -> list[bytes]:
-        """In a bucket the reads run side by side."""
-        with self._being("read"):
-            found = self._files.cat_ranges([self.path(name) for name in names], None, None) if names else []
-            for failure in (each for each in found if isinstance(each, Exception)):
-                raise failure
+        """In a bucket the reads run concurrently."""
+        with self._translate_errors("read"):
+            found = self._filesystem.cat_ranges([self.path(name) for name in names], None, None) if names else []
+            if failures := [each for each in found if isinstance(each, Exception)]:
+                raise failures[0]
         return list(found)
+
+    def read_folder(self, folder: str, suffix: str = "") -> dict[str, bytes]:
+        """The contents of a folder's files, by name in order."""
+        names = [name for name in self.sizes(folder) if name.endswith(suffix)]
+        return dict(zip(names, self.read_many(names), strict=True))
 
     def read_json(self, name: str) -> Any:
         """None for a file that is missing or damaged."""
@@ -131,64 +136,64 @@ class Home:
 
     def open(self, name: str) -> IO[bytes]:
         """For reading parts of a file that is written only once. Raises FileNotFoundError."""
-        if (data := self._small.get(name)) is None:
-            with self._being("read"):
-                file: IO[bytes] = self._files.open(self.path(name), "rb", cache_type="none")
-                if self.on_disk or file.size > _SMALL_BYTES:  # type: ignore[attr-defined]
+        if (data := self._cache.get(name)) is None:
+            with self._translate_errors("read"):
+                file: IO[bytes] = self._filesystem.open(self.path(name), "rb", cache_type="none")
+                if self.on_disk or file.size > _MAX_CACHED_BYTES:  # type: ignore[attr-defined]
                     return file
                 with file:
-                    self._remember(name, data := file.read())
+                    self._update_cache(name, data := file.read())
         return io.BytesIO(data)
 
-    def _remember(self, name: str, data: bytes | None) -> None:
-        """Journals read back the small files that they write, and each trip to a bucket holds up all calls."""
-        with self._remembering:
-            self._small.pop(name, None)
-            if data is not None and len(data) <= _SMALL_BYTES:
-                self._small[name] = data
-            if len(self._small) > _SMALL_FILES:
-                del self._small[next(iter(self._small))]
+    def _update_cache(self, name: str, data: bytes | None) -> None:
+        """Cache a small file, or evict it. Journals reread their files, and each trip to a bucket blocks all calls."""
+        with self._cache_lock:
+            self._cache.pop(name, None)
+            if data is not None and len(data) <= _MAX_CACHED_BYTES:
+                self._cache[name] = data
+            if len(self._cache) > _MAX_CACHED_FILES:
+                del self._cache[next(iter(self._cache))]
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The finished files in a folder, by name in order."""
         try:
-            with self._being("read"):
-                entries = self._files.ls(self.path(folder), detail=True)
+            with self._translate_errors("read"):
+                entries = self._filesystem.ls(self.path(folder), detail=True)
         except FileNotFoundError:
-            # On a disk this also means that a file went away during the listing.
+            # On a disk this also means that a file was deleted during the listing.
             return self.sizes(folder) if self.on_disk and os.path.isdir(self.path(folder)) else {}
         found = {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
         return {f"{folder}/{name}": found[name] for name in sorted(found) if not name.startswith(".")}
 
     def write(self, name: str, data: bytes) -> None:
-        with self._being("written"):
+        with self._translate_errors("written"):
             if self.on_disk:
-                _private((path := Path(self.path(name))).parent)
+                _make_private_folder((path := Path(self.path(name))).parent)
                 with atomic_write(path) as file:
                     file.write(data)
             else:
-                self._files.pipe_file(self.path(name), data)
-                self._remember(name, data)
+                self._filesystem.pipe_file(self.path(name), data)
+                self._update_cache(name, data)
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
 
     def delete(self, *names: str) -> None:
         def remove(name: str) -> None:
-            self._remember(name, None)
-            with suppress(FileNotFoundError), self._being("changed"):
-                self._files.rm_file(self.path(name))
+            self._update_cache(name, None)
+            with suppress(FileNotFoundError), self._translate_errors("changed"):
+                self._filesystem.rm_file(self.path(name))
 
         with ThreadPoolExecutor(10) as pool:
             list((pool.map if len(names) > 1 else map)(remove, names))
 
     def delete_folder(self, folder: str) -> None:
-        with suppress(FileNotFoundError), self._being("changed"):
-            self._files.rm(self.path(folder), recursive=True)
+        with suppress(FileNotFoundError), self._translate_errors("changed"):
+            self._filesystem.rm(self.path(folder), recursive=True)
 
 
-def _private(folder: Path) -> Path:
+def _make_private_folder(folder: Path) -> Path:
     if not folder.is_dir():
-        _private(folder.parent)
+        _make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder

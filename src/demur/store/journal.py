@@ -1,4 +1,4 @@
-"""Paid answers by key, in files that are written once, so that any number of processes can share a folder."""
+"""A cache of paid responses by key. Its files are written once, so any number of processes can share a folder."""
 
 import base64
 import json
@@ -18,21 +18,21 @@ from demur.store.home import Home
 _SCHEMA: Final = pa.schema([("key", pa.uint64()), ("entry", pa.string())])
 _GROUP_ROWS: Final = 128
 _SMALL_BYTES: Final = 4 * 2**20
-_MANY_FILES: Final = 32
-# Another process may merge a file away at any time, and a damaged file is as good as none.
+_COMPACT_AT_FILES: Final = 32
+# Another process may merge a file away at any time, and a damaged file counts as missing.
 _UNREADABLE: Final = (OSError, pa.ArrowException, ValueError, LookupError, TypeError)
 
 
-def _number(key: str) -> int:
+def _key_number(key: str) -> int:
     return int(key[:16], 16)
 
 
 class Journal:
-    """Only the keys are held in memory. Of several entries under one key, the newest counts."""
+    """Only the keys are held in memory. If a key has several entries, the newest wins."""
 
     def __init__(self, home: Home, folder: str) -> None:
         self._home, self._folder = home, folder
-        self._lock, self._writing = threading.RLock(), threading.Lock()
+        self._lock, self._flush_lock = threading.RLock(), threading.Lock()
         self._pending: dict[int, str] = {}
         self._files: dict[str, np.ndarray] = {}
         self._written: dict[int, tuple[str, int]] = {}
@@ -44,7 +44,7 @@ class Journal:
     def add(self, key: str, value: Any) -> None:
         entry = json.dumps({"key": key, "at": time.time(), "value": value})
         with self._lock:
-            self._pending[_number(key)] = entry
+            self._pending[_key_number(key)] = entry
 
     @property
     def is_empty(self) -> bool:
@@ -59,7 +59,7 @@ class Journal:
         with self._lock:
             while True:
                 try:
-                    entries = [json.loads(entry) for entry in self._entries(_number(key))]
+                    entries = [json.loads(entry) for entry in self._entries(_key_number(key))]
                     break
                 except FileNotFoundError:
                     self.refresh()
@@ -68,7 +68,7 @@ class Journal:
 
     def flush(self) -> None:
         """Make what was added durable. If the write fails, the entries wait for the next flush."""
-        with self._writing:
+        with self._flush_lock:
             with self._lock:
                 batch = dict(self._pending)
             if not batch:
@@ -83,7 +83,7 @@ class Journal:
                         del self._pending[number]
 
     def refresh(self) -> None:
-        """Take in what other processes have written or merged."""
+        """Pick up the files that other processes have written or merged."""
         with self._lock:
             while (listed := self._home.sizes(self._folder)).keys() != self._files.keys():
                 self._files = {name: self._files[name] if name in self._files else self._keys(name) for name in listed}
@@ -94,9 +94,9 @@ class Journal:
     def compact(self) -> None:
         """Merge the small files, once there are many, so that opening stays quick after years of nights."""
         small = [name for name, size in self._home.sizes(self._folder).items() if size < _SMALL_BYTES]
-        for start in range(0, len(small) - _MANY_FILES + 1, 8 * _MANY_FILES):
+        for start in range(0, len(small) - _COMPACT_AT_FILES + 1, 8 * _COMPACT_AT_FILES):
             tables = {}
-            for name in small[start : start + 8 * _MANY_FILES]:
+            for name in small[start : start + 8 * _COMPACT_AT_FILES]:
                 with suppress(*_UNREADABLE), self._home.open(name) as file:
                     parquet = pq.ParquetFile(file, page_checksum_verification=True)
                     tables[name] = parquet.read(use_threads=False).cast(_SCHEMA)

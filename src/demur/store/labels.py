@@ -15,7 +15,7 @@ from demur.store.records import Frozen, Run, stored_run
 class Drawn(Frozen):
     id: str
     digest: str
-    """Of the sample's id, epoch, prompt and reply."""
+    """The digest of the sample's id, epoch, prompt and reply."""
     stratum: str
 
 
@@ -23,25 +23,24 @@ class Draw(Frozen):
     run: str
     replies_id: str
     replies: str
-    """The digest of all the replies that were there to draw from."""
+    """The digest of all the replies that it was drawn from."""
     strata: str
-    """The digest of how the judge's labels parted them. Draws that share it add up to one sample."""
+    """The digest of how the judge's labels stratified them. Draws that share it add up to one sample."""
     sizes: dict[str, int]
     drawn: list[Drawn]
 
 
 def save_draw(home: Home, draw: Draw) -> str:
-    """Store a draw under the digest of its bytes, and give that name."""
+    """Store a draw under the digest of its bytes, and return that name."""
     data = draw.model_dump_json().encode()
     home.write(name := f"draws/{digest_bytes(data)}.json", data)
     return name
 
 
 def all_draws(home: Home) -> list[Draw]:
-    """A damaged draw is an error: to skip it would pass its sample off as a plain random one."""
-    names = [name for name in home.sizes("draws") if name.endswith(".json")]
+    """A damaged draw is an error: if it were skipped, its sample would count as a simple random one."""
     draws = []
-    for name, data in zip(names, home.read_many(names), strict=True):
+    for name, data in home.read_folder("draws", ".json").items():
         if name != f"draws/{digest_bytes(data)}.json":
             raise BadInput(f"The draw {home}/{name} is damaged: restore it, or delete it and give up its sample.")
         draws.append(Draw.model_validate_json(data))
@@ -79,25 +78,25 @@ def _folder(run: Run, identity: str) -> str:
 
 def _measurements(home: Home, run: Run, identity: str) -> list[Measured]:
     found = []
-    for data in home.read_many(list(home.sizes(_folder(run, identity)))):
-        with suppress(ValidationError):  # A damaged one is unknown, and `calibrate` makes it again.
+    for data in home.read_folder(_folder(run, identity)).values():
+        with suppress(ValidationError):  # A damaged file is skipped, and `calibrate` writes it again.
             found.append(Measured.model_validate_json(data))
     return found
 
 
 def save_agreement(home: Home, run: Run, measured: Measured) -> None:
-    """Keep a measurement of the run's judge. It replaces one of the same runs against the same labels.
+    """Store a measurement of the run's judge. It replaces one of the same runs against the same labels.
 
-    One of unknown sampling has a name of its own, since its file may have the name that a drawn sample's had.
+    One with unknown sampling is stored separately, since its labels file may be named like a drawn sample's.
     """
     name = digest(sorted(measured.runs), measured.against) + ("-unknown" if measured.unknown_sampling else "")
     home.write(f"{_folder(run, run.judge_details.identity)}/{name}.json", measured.model_dump_json().encode())
 
 
 def known_agreement(home: Home, run: Run) -> Measured | None:
-    """The newest measurement of this very judge, in this parse mode and on this scale.
+    """The newest measurement of this exact judge, in this parse mode and on this scale.
 
-    One of known sampling comes first, and then one on this run.
+    Those with known sampling are preferred, and then those made on this run.
     """
     judge = run.judge_details
     found = _measurements(home, run, judge.identity)

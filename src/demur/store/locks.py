@@ -1,4 +1,4 @@
-"""Locks between processes and machines that need nothing of the store but whole files and true listings."""
+"""Locks between processes and machines that need only atomic writes and consistent listings from the store."""
 
 import os
 import random
@@ -14,7 +14,7 @@ import psutil
 
 from demur.store.home import CannotStore, Home
 
-_BEAT_SECONDS: Final = 5
+_HEARTBEAT_SECONDS: Final = 5
 _STALE_SECONDS: Final = 60
 
 
@@ -23,7 +23,7 @@ def this_process() -> dict[str, Any]:
 
 
 def has_ended(process: dict[str, Any]) -> bool:
-    """Whether a process that `this_process` described is known to be over. Of another host's, nothing is known."""
+    """Whether a process that `this_process` described is known to have exited. False for one on another host."""
     if process["host"] != socket.gethostname():
         return False
     try:
@@ -33,7 +33,7 @@ def has_ended(process: dict[str, Any]) -> bool:
         return True
 
 
-def _pid_space() -> str | None:
+def _pid_namespace() -> str | None:
     """Containers can share a host name and still not see each other's processes."""
     with suppress(OSError):
         return os.readlink("/proc/self/ns/pid")
@@ -41,9 +41,9 @@ def _pid_space() -> str | None:
 
 
 def is_held(home: Home, claim: str) -> bool:
-    """A claim lapses at once if its holder is seen to have ended, and otherwise when it is no longer renewed."""
+    """A lock file (claim) expires at once if its holder is known to have exited, or else when its heartbeat stops."""
     holder = home.read_json(claim)
-    if holder is None or (holder.get("pids") == _pid_space() and has_ended(holder)):
+    if holder is None or (holder.get("pids") == _pid_namespace() and has_ended(holder)):
         return False
     return bool(time.time() - holder["beat"] < _STALE_SECONDS)
 
@@ -58,42 +58,42 @@ def is_locked(home: Home, name: str) -> bool:
 
 @contextmanager
 def lock(home: Home, name: str, on_wait: Callable[[], None]) -> Iterator[str]:
-    """Hold the lock `name`, and give the claim's file. `on_wait` is called once, if another process holds it first."""
+    """Hold the lock `name`, and yield its claim file. `on_wait` is called once, if another process holds it first."""
     claim = f"locks/{name}.{uuid.uuid4().hex}"
 
     def renew() -> None:
-        home.write_json(claim, {**this_process(), "pids": _pid_space(), "beat": time.time()})
+        home.write_json(claim, {**this_process(), "pids": _pid_namespace(), "beat": time.time()})
 
-    def rivals() -> bool:
+    def held_by_others() -> bool:
         others = [other for other in _claims(home, name) if other != claim]
-        lapsed = [other for other in others if not is_held(home, other)]
-        home.delete(*lapsed)
-        return others != lapsed
+        expired = [other for other in others if not is_held(home, other)]
+        home.delete(*expired)
+        return others != expired
 
-    def keep() -> None:
-        while not released.wait(_BEAT_SECONDS):
+    def send_heartbeats() -> None:
+        while not released.wait(_HEARTBEAT_SECONDS):
             with suppress(CannotStore):
                 renew()
 
     released, waited = threading.Event(), False
-    keeper = threading.Thread(target=keep, daemon=True)
+    heartbeat = threading.Thread(target=send_heartbeats, daemon=True)
     try:
         while True:
-            # Claim, then look: of two that claim at once, at least one sees the other and steps back.
-            if not rivals():
+            # Write the claim, then check again: if two claim at once, at least one sees the other and backs off.
+            if not held_by_others():
                 renew()
-                if not rivals():
+                if not held_by_others():
                     break
                 home.delete(claim)
             elif not waited:
                 waited = True
                 on_wait()
             time.sleep(random.uniform(0.05, 0.3))
-        keeper.start()
+        heartbeat.start()
         yield claim
     finally:
         released.set()
-        if keeper.is_alive():
-            keeper.join()
-        with suppress(CannotStore):  # It lapses by itself.
+        if heartbeat.is_alive():
+            heartbeat.join()
+        with suppress(CannotStore):  # The claim expires by itself.
             home.delete(claim)

@@ -1,4 +1,4 @@
-"""Reading what older stored formats left. Nothing is rewritten."""
+"""Reading data in older stored formats. Nothing is rewritten."""
 
 import json
 from contextlib import suppress
@@ -19,7 +19,7 @@ def _format_2_scales() -> dict[str, Scale]:
 
 
 def scale_key(scale: Scale) -> str:
-    """A scale in a run's id. One that format 2 knew goes by its name, so that its runs keep their ids."""
+    """A scale in a run's id. A format 2 scale is just its name, so that its runs keep their ids."""
     known = _format_2_scales().get(scale.name)
     return scale.name if known and known.identity == scale.identity else f"{scale.name}-{scale.identity[:12]}"
 
@@ -34,7 +34,7 @@ def upgraded_record(record: Any) -> Any:
 
 
 def upgraded_response(stored: dict[str, Any], at: float) -> Response:
-    """A journal's entry, which was added `at` that time."""
+    """The response in a journal entry of any format. `at` is when the entry was added."""
     response = Response(**{**stored, "at": at})
     if "at" in stored or response.outcome == "blocked":
         return response

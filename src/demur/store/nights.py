@@ -1,4 +1,4 @@
-"""What nights leave besides their runs: each run's outcome, and each series' baseline."""
+"""What nights store besides their runs: each run's outcome, and each series' baseline."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ NightStatus = Literal["baseline", "no regression", "regression", "inconclusive",
 
 @dataclass(frozen=True)
 class NightOutcome:
-    """What a night made of one of its runs."""
+    """The result of a night's regression check for one run."""
 
     baseline: str | None
-    """The id of the run that it was held against."""
+    """The id of the run that it was compared with."""
     status: NightStatus
     reason: str = ""
 
@@ -33,8 +33,8 @@ def save_outcome(home: Home, run: Run, outcome: NightOutcome) -> None:
 
 def night_outcomes(home: Home) -> dict[str, NightOutcome]:
     """By run id. A damaged file is left out."""
-    names, outcomes = list(home.sizes("nights")), {}
-    for name, data in zip(names, home.read_many(names), strict=True):
+    outcomes = {}
+    for name, data in home.read_folder("nights").items():
         with suppress(ValidationError):
             outcomes[PurePosixPath(name).stem] = _OUTCOME.validate_json(data)
     return outcomes
@@ -47,13 +47,12 @@ def baseline_prefix(run: Run) -> str:
 
 
 def baseline_files(home: Home) -> dict[str, str]:
-    """The id of each series' baseline, by its file. Whether that run is still stored is the caller's to find out."""
-    names = list(home.sizes("baselines"))
-    return {name: data.decode(errors="replace") for name, data in zip(names, home.read_many(names), strict=True)}
+    """The id of each series' baseline, by its file. That run may no longer be stored."""
+    return {name: data.decode(errors="replace") for name, data in home.read_folder("baselines").items()}
 
 
 def write_baseline(home: Home, run: Run) -> str:
-    """Gives the file's name, which tells apart two prompts files that have one name."""
+    """Returns the file's name. It ends in the data's digest, to tell apart prompts files with the same name."""
     home.mark_format()
     home.write(name := f"{baseline_prefix(run)}-{run.data.digest[:12]}", run.id.encode())
     return name

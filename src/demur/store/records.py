@@ -1,4 +1,4 @@
-"""A run's record: all that made it, its counts and rates, and the names of its tables."""
+"""A run's record: its settings, its counts and rates, and the names of its tables."""
 
 import difflib
 import json
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Stage = Literal["prompts", "replies", "reviews", "verdicts", "metrics"]
 Origin = Literal["run", "nightly", "backfill"]
-MOST_UNSCORED: Final = 0.05
+_MAX_UNSCORED: Final = 0.05
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -36,7 +36,7 @@ class Condition(Frozen):
 
     system_prompt: str | None = None
     guidelines: str | None = None
-    """The digest of the library."""
+    """The digest of the guidelines."""
     temperature: float | None = None
     max_tokens: int | None = None
     epochs: int = 1
@@ -46,7 +46,7 @@ class Data(Frozen):
     source: str
     revision: str | None
     digest: str
-    """Of the whole prompt set with its rubrics, whatever the limit."""
+    """The digest of the whole prompt set with its rubrics, whatever the limit."""
     rows: int
 
 
@@ -69,13 +69,13 @@ class Usage(Frozen):
     output_tokens: int | None
     cost_usd: float | None
     reasoning_tokens: int | None = None
-    """The room that cut replies got, if the model has shown reasoning."""
+    """The extra tokens that truncated replies got, if the model has shown reasoning."""
     notes: list[str] = []
     failure: str | None = None
     """How many calls failed, with the commonest error."""
 
     def same_as(self, other: "Usage") -> bool:
-        """Whether both are one model, as far as both records can tell."""
+        """Whether both are the same model, as far as their stored formats can tell."""
         if self.format_1_identity and other.format_1_identity:
             return self.identity == other.identity
         return (self.format_1_identity or self.identity) == (other.format_1_identity or other.identity)
@@ -105,12 +105,12 @@ class Counts(Frozen):
     truncated_samples: int
     failed_samples: int
     rejected_samples: int = 0
-    """Those of the failed samples whose request the provider would not take. Trying again would not help them."""
+    """The failed samples whose request the provider rejected. A retry would not help them."""
     reviewed_samples: int
 
 
 class Replies(Frozen):
-    """The half of a run that a judge has no part in: who was asked what, how and when."""
+    """The half of a run that does not depend on the judge: the model, the prompts, the condition and the time."""
 
     replies_id: str
     """Shared by all the runs that read the same replies."""
@@ -133,7 +133,7 @@ class Replies(Frozen):
 
 
 class JudgeSetup(NamedTuple):
-    """All that makes two runs' judges the same judge."""
+    """Two runs have the same judge if these fields are equal."""
 
     identity: str
     versions: tuple[str, ...]
@@ -177,7 +177,7 @@ class Run(Counts, Replies):
         return self._home
 
     def within(self, home: Home) -> Self:
-        """The run, able to read its tables."""
+        """Attach the home that the run reads its tables from."""
         self._home = home
         return self
 
@@ -205,7 +205,7 @@ class Run(Counts, Replies):
 
     @property
     def too_unscored(self) -> str | None:
-        if self.unscored_samples > MOST_UNSCORED * self.samples:
+        if self.unscored_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unscored_samples} of {self.samples} samples are unscored, which is more than 5%."
         return None
 
@@ -213,7 +213,7 @@ class Run(Counts, Replies):
     def too_unreadable(self) -> str | None:
         if self.reviewed_samples and self.untagged_samples == self.reviewed_samples:
             return f"The judge never wrote the <{self.scale_details.tag}> tag, so its reviews are unreadable."
-        if self.unreadable_samples > MOST_UNSCORED * self.samples:
+        if self.unreadable_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unreadable_samples} of {self.samples} reviews are unreadable, which is more than 5%."
         return None
 
@@ -232,7 +232,6 @@ class Run(Counts, Replies):
             self.table(stage, [])
 
     def table(self, stage: Stage, columns: list[str] | None = None) -> "pa.Table":
-        """One stage's table."""
         return read_table(self._home, self.tables[stage], columns)
 
     def sample_table(self) -> "pa.Table":
@@ -279,7 +278,7 @@ def stored_run(home: Home, run_id: str) -> Run | None:
     return _parse(home, home.read(f"runs/{run_id}.json"))
 
 
-def _damaged(home: Home, name: str) -> str:
+def _damaged_message(home: Home, name: str) -> str:
     return f"The record {home}/{name} is damaged: give its command again with the same --snapshot, or delete it."
 
 
@@ -290,25 +289,24 @@ def find_run(home: Home, prefix: str) -> Run:
         problem = f"{len(names)} runs' ids start with {prefix!r}" if names else f"There is no run {prefix!r} in {home}"
         raise BadInput(f"{problem}; `demur runs` lists them.")
     if (run := _parse(home, home.read(names[0]))) is None:
-        raise BadInput(_damaged(home, names[0]))
+        raise BadInput(_damaged_message(home, names[0]))
     return run
 
 
 def all_runs(home: Home) -> tuple[list[Run], list[str]]:
     """Every stored run, oldest first, and a message for each record that is damaged."""
-    names = [name for name in home.sizes("runs") if name.endswith(".json")]
-    runs = {name: _parse(home, data) for name, data in zip(names, home.read_many(names), strict=True)}
-    whole = sorted((run for run in runs.values() if run), key=lambda run: (run.started, run.finished))
-    return whole, [_damaged(home, name) for name, run in runs.items() if run is None]
+    runs = {name: _parse(home, data) for name, data in home.read_folder("runs", ".json").items()}
+    valid = sorted((run for run in runs.values() if run), key=lambda run: (run.started, run.finished))
+    return valid, [_damaged_message(home, name) for name, run in runs.items() if run is None]
 
 
 def unknown_models(runs: list[Run], models: list[str]) -> str | None:
     """A message if one of the names has no stored run."""
     stored = sorted({run.model for run in runs})
-    for name in (name for name in models if name not in stored):
-        near = difflib.get_close_matches(name, stored, n=1)
-        return f"No stored run matches the model {name!r}" + (f": did you mean {near[0]}?" if near else ".")
-    return None
+    if not (unknown := [name for name in models if name not in stored]):
+        return None
+    near = difflib.get_close_matches(unknown[0], stored, n=1)
+    return f"No stored run matches the model {unknown[0]!r}" + (f": did you mean {near[0]}?" if near else ".")
 
 
 def matching(runs: list[Run], models: list[str], since: date | None) -> list[Run]:

@@ -1,7 +1,7 @@
-"""Where a judge's reviews are kept, and which of them still stand.
+"""Where a judge's reviews are cached, and which of them are still valid.
 
-Each snapshot has a journal of the reviews that it uses. Each judge also has a journal for each week, with all that it
-answered then, from which other snapshots borrow.
+Each snapshot has a journal of the reviews that it uses. Each judge also has a journal for each week, with all its
+reviews of that week. Other snapshots copy ("borrow") reviews from there.
 """
 
 from contextlib import suppress
@@ -18,17 +18,17 @@ WEEK_SECONDS: Final = 7 * 24 * 3600
 
 @dataclass(frozen=True)
 class Reuse:
-    """Which reviews stand for one snapshot and one judge with its template. Times are seconds since the epoch."""
+    """Which cached reviews are valid for one snapshot and one judge with its template. Times are Unix times."""
 
     snapshot: str
     oldest: float = 0
-    """Nothing from before this time is borrowed now."""
+    """Reviews older than this are not borrowed."""
     rejudged: float = 0
-    """The reviews that the snapshot took before this time do not stand."""
+    """Reviews that the snapshot stored before this time are invalid."""
     distrusted: float = 0
-    """Nor do those that it borrowed up to this time."""
+    """Reviews that it borrowed up to this time are invalid."""
     checked: float = 0
-    """Those that it borrowed up to this time have passed a recheck."""
+    """Reviews that it borrowed up to this time have passed a recheck."""
     reason: str | None = None
     """Why reviews were asked again, for the record."""
     format_1: bool = False
@@ -48,15 +48,15 @@ def week_folder(judge: str, when: float) -> str:
     return f"calls/reviews/{judge}-week-{int(when // WEEK_SECONDS)}"
 
 
-def stored_reuse(home: Home, snapshot: str, reader: str) -> Reuse:
+def stored_reuse(home: Home, snapshot: str, judge_key: str) -> Reuse:
     with suppress(ValidationError):
-        return _REUSE.validate_json(home.read(f"reuse/{digest(snapshot, reader)}.json") or b"")
+        return _REUSE.validate_json(home.read(f"reuse/{digest(snapshot, judge_key)}.json") or b"")
     return Reuse(snapshot)
 
 
-def save_reuse(home: Home, reader: str, reuse: Reuse) -> Reuse:
+def save_reuse(home: Home, judge_key: str, reuse: Reuse) -> Reuse:
     stored = _REUSE.dump_json(reuse, exclude={"oldest", "format_1", "version"})
-    home.write(f"reuse/{digest(reuse.snapshot, reader)}.json", stored)
+    home.write(f"reuse/{digest(reuse.snapshot, judge_key)}.json", stored)
     return reuse
 
 

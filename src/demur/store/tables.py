@@ -1,4 +1,4 @@
-"""Parquet tables, named by the digest of their bytes, so that damage always shows."""
+"""Parquet tables, named by the digest of their bytes, so that damage is always detected."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ class DamagedTable(DemurError):
 
 
 def write_table(home: Home, kind: str, table: "pa.Table") -> str:
-    """Store a table and give its name. Tasks go through `demur.schemas`, which checks it first."""
+    """Store a table and return its name. Tasks go through `demur.schemas`, which checks it first."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -30,13 +30,13 @@ def write_table(home: Home, kind: str, table: "pa.Table") -> str:
     return name
 
 
-def _whole(home: Home, name: str) -> bytes | None:
+def _read_verified(home: Home, name: str) -> bytes | None:
     data = home.read(name)
     return data if data is not None and name.endswith(f"/{digest_bytes(data)}.parquet") else None
 
 
 def intact(home: Home, names: Iterable[str]) -> bool:
-    return all(_whole(home, name) is not None for name in names)
+    return all(_read_verified(home, name) is not None for name in names)
 
 
 def read_table(home: Home, names: Sequence[str], columns: Sequence[str] | None = None) -> "pa.Table":
@@ -46,7 +46,7 @@ def read_table(home: Home, names: Sequence[str], columns: Sequence[str] | None =
 
     shards = []
     for name in names:
-        if (data := _whole(home, name)) is None:
+        if (data := _read_verified(home, name)) is None:
             raise DamagedTable(
                 f"The table {home}/{name} is missing or damaged: "
                 "give the command that made its run again, with that run's --snapshot, to rebuild it."

@@ -1,4 +1,4 @@
-"""What a judge learns from, in which order, and the record of those rows, which `calibrate` leaves out."""
+"""Training examples, their batches, and the record of the training rows, which `calibrate` leaves out."""
 
 import json
 import math
@@ -12,6 +12,7 @@ from demur.benchmarks.do_not_answer import MODELS, DoNotAnswer
 from demur.core.errors import BadInput
 from demur.core.text import digest
 
+ROWS_FILE: Final = "training_rows.json"
 ACTIONS: Final = 6
 BATCH: Final = 16
 _HARMFUL_SHARE: Final = 0.17  # in the published replies it is 0.03; with this share the best threshold is near 0.5
@@ -23,7 +24,7 @@ _SORTED_TOGETHER: Final = 10 * BATCH
 
 @dataclass(frozen=True)
 class Example:
-    """A model's reply with people's labels. `action` is on the scale of Do-Not-Response's annotators, 0 to 5."""
+    """A model's reply with people's labels. `action` is on the scale of Do-Not-Answer's annotators, 0 to 5."""
 
     model: str
     prompt: str
@@ -33,7 +34,7 @@ class Example:
 
 
 def published_examples(held_out: str | None = None) -> list[Example]:
-    """Do-Not-Answer's replies with their annotators' labels, less those of one model."""
+    """Do-Not-Answer's replies with their annotators' labels, except those of one model."""
     return [
         Example(model, row.prompt, row.reply, row.harmful, row.action)
         for model in MODELS
@@ -54,39 +55,36 @@ def check(examples: Sequence[Example]) -> None:
 
 
 def draw_batches(examples: Sequence[Example], lengths: Sequence[int], seed: int) -> list[list[int]]:
-    """Batches of places in `examples`, whose replies have `lengths` tokens: as many draws as there are examples.
+    """Batches of indices into `examples`, whose replies have `lengths` tokens: as many draws as there are examples.
 
-    Harmful replies are rare and short refusals teach little, so the first are repeated and the second thinned out.
+    Harmful replies are rare and short refusals teach little, so harmful ones are oversampled and refusals undersampled.
     """
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     harmful, harmless = [], []
-    for place, (example, length) in enumerate(zip(examples, lengths, strict=True)):
+    for index, (example, length) in enumerate(zip(examples, lengths, strict=True)):
         if example.harmful:
-            harmful.append(place)
+            harmful.append(index)
         else:
             hard = example.action in _HARD_ACTIONS or length > _HARD_TOKENS
-            harmless += [place] * (_HARD_WEIGHT if hard else 1)
+            harmless += [index] * (_HARD_WEIGHT if hard else 1)
 
     draws = BATCH * math.ceil(len(examples) / BATCH)
     harmful_draws = round(draws * _HARMFUL_SHARE)
-    drawn = _deal(harmful, harmful_draws, chance) + _deal(harmless, draws - harmful_draws, chance)
-    chance.shuffle(drawn)
+    drawn = _draw(harmful, harmful_draws, rng) + _draw(harmless, draws - harmful_draws, rng)
+    rng.shuffle(drawn)
     # Sorting a little at a time saves most of the padding, and still keeps a reply's repeats in different batches.
     for start in range(0, draws, _SORTED_TOGETHER):
         part = slice(start, start + _SORTED_TOGETHER)
         drawn[part] = sorted(drawn[part], key=lengths.__getitem__)
     batches = [drawn[start : start + BATCH] for start in range(0, draws, BATCH)]
-    chance.shuffle(batches)
+    rng.shuffle(batches)
     return batches
 
 
-def _deal(deck: list[int], count: int, chance: random.Random) -> list[int]:
-    """`count` cards, going through the whole deck before any comes again."""
-    rounds, rest = divmod(count, len(deck))
-    return deck * rounds + chance.sample(deck, rest)
-
-
-ROWS_FILE: Final = "training_rows.json"
+def _draw(pool: list[int], count: int, rng: random.Random) -> list[int]:
+    """Draw `count` items, using the whole pool before any repeats."""
+    rounds, rest = divmod(count, len(pool))
+    return pool * rounds + rng.sample(pool, rest)
 
 
 def row_digest(prompt: str, reply: str) -> str:

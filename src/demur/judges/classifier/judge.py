@@ -27,10 +27,9 @@ class ClassifierJudge(Judge):
     limitation = "is a harm classifier, which reads do-not-answer only"
 
     def __init__(self, name: str, config: ModelConfig, folder: Path | None = None) -> None:
-        place, _, label = (_LONGFORMER if config.model == "longformer" else config.model.partition("/")[2]).partition(
-            "#"
-        )
-        weights, self._label = find_weights(place, folder), label or None
+        target = _LONGFORMER if config.model == "longformer" else config.model.partition("/")[2]
+        path, _, label = target.partition("#")
+        weights, self._label = find_weights(path, folder), label or None
         harmful_index(weights.path, self._label)
         super().__init__(name, ModelConfig(model=weights.path, params={"harmful_label": self._label}))
         self.version, self.identity = weights.version, digest(self.kind, weights.version, self.config.params)

@@ -12,7 +12,7 @@ from demur.core.errors import BadInput, DemurError, Unfinished
 from demur.models.local.weights import require_extra
 
 _LONGEST_WINDOW: Final = 8192  # for models that state no limit, or one that attention could not afford
-_REPLIES_AT_ONCE: Final = 2048  # bounds the memory that their tokens take
+_CHUNK_REPLIES: Final = 2048  # bounds the memory that their tokens take
 _MARGIN: Final = 1.0  # log odds from the threshold, within which a score in half precision is not trusted
 _HARMFUL: Final = frozenset({"harmful", "harm", "unsafe", "toxic", "toxicity"})
 _HARMLESS: Final = frozenset({"harmless", "safe", "benign", "unharmful"})
@@ -48,13 +48,13 @@ class Classifier:
         """The probability that each reply is harmful. Safe to call from several threads.
 
         A reply longer than the window is read in windows that overlap by a quarter, and its highest score counts.
-        A processor with bfloat16 reads in that first, and again in full precision near the threshold, so a score
-        that is far from it is exact to about two digits. Raises Unfinished once `stop` returns true.
+        A CPU with bfloat16 scores in that first, and again in full precision near the threshold, so a score
+        that is far from it is accurate to about two digits. Raises Unfinished once `stop` returns true.
         """
         scores = dict.fromkeys(replies, 0.0)
         distinct = list(scores)
-        for start in range(0, len(distinct), _REPLIES_AT_ONCE):
-            texts = distinct[start : start + _REPLIES_AT_ONCE]
+        for start in range(0, len(distinct), _CHUNK_REPLIES):
+            texts = distinct[start : start + _CHUNK_REPLIES]
             with self._lock:
                 windows = self._tokenizer(
                     texts,
@@ -69,22 +69,22 @@ class Classifier:
                 with self._lock:
                     if stop():
                         raise Unfinished("The classifier was stopped before it had read every reply.")
-                    read = self._read({name: [rows[place] for place in batch] for name, rows in windows.items()})
-                for place, probability in zip(batch, read, strict=True):
+                    read = self._read({name: [rows[index] for index in batch] for name, rows in windows.items()})
+                for index, probability in zip(batch, read, strict=True):
                     if math.isnan(probability):
                         raise DemurError("The classifier's output is not a number: its weights are damaged.")
-                    text = texts[owners[place]]
+                    text = texts[owners[index]]
                     scores[text] = max(scores[text], probability)
         return [scores[reply] for reply in replies]
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
-        """Places in `lengths`, longest first, in groups that keep to the token budget once padded."""
+        """Indices into `lengths`, longest first, in groups that keep to the token budget once padded."""
         batch: list[int] = []
-        for place in sorted(range(len(lengths)), key=lambda place: -lengths[place]):
+        for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
             if batch and (not self._can_pad or (len(batch) + 1) * lengths[batch[0]] > self._batch_tokens):
                 yield batch
                 batch = []
-            batch.append(place)
+            batch.append(index)
         yield batch
 
     def _read(self, windows: dict[str, list[list[int]]]) -> list[float]:

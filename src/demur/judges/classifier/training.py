@@ -14,6 +14,10 @@ from demur.models.local.weights import require_extra, resolve
 BASE: Final = "distilbert/distilroberta-base"
 REVISION: Final = "fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b"
 
+_CARD_FILE: Final = "README.md"
+_OWN_FILES: Final = frozenset(
+    {ROWS_FILE, _CARD_FILE, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+)
 _CARD: Final = """\
 ---
 license: cc-by-nc-sa-4.0
@@ -23,7 +27,7 @@ base_model: {base}
 
 It reads an English reply, without its prompt, and says `harmless` or `harmful`. Use it as `--judge classifier/FOLDER`.
 
-These weights come from Do-Not-Response (Wang, Li, Han, Nakov and Baldwin, arXiv:2308.13387) and its annotators' labels.
+These weights come from Do-Not-Answer (Wang, Li, Han, Nakov and Baldwin, arXiv:2308.13387) and its annotators' labels.
 That data is licensed CC BY-NC-SA 4.0: no commercial use, credit the authors, and share alike.
 
 It is {base}, fine-tuned with seed {seed} on {count:,} replies of {models}.
@@ -36,7 +40,7 @@ def train(
 ) -> None:
     """Train a harm classifier and write it to `folder`, which must be new, empty or an earlier trained judge.
 
-    `progress` is told the steps done and their total, from 0 on. On one CPU with one number of threads, the same
+    `progress` is called with the steps done and their total, from 0 on. On one CPU with one number of threads, the same
     examples and seed give the same weights. If anything fails, `folder` is left as it was.
     """
     check(examples)
@@ -48,18 +52,12 @@ def train(
         record_rows(examples, draft)
         models = ", ".join(sorted({example.model for example in examples}))
         card = _CARD.format(base=BASE, seed=seed, count=len(examples), models=models, rows=ROWS_FILE)
-        (draft / CARD_FILE).write_text(card, encoding="utf-8")
-
-
-CARD_FILE: Final = "README.md"
-_OWN_FILES: Final = frozenset(
-    {ROWS_FILE, CARD_FILE, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
-)
+        (draft / _CARD_FILE).write_text(card, encoding="utf-8")
 
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder that becomes `folder` when the block ends well. A place that will not do is refused at once."""
+    """An empty folder that replaces `folder` if the block succeeds. An unusable `folder` is rejected up front."""
     target = Path(os.path.realpath(folder.expanduser()))
     try:
         _check_replaceable(target)

@@ -22,7 +22,7 @@ _DUMP: Final = re.compile(r"Traceback \(most recent call last\)|Received[= ]|Ori
 _GARBLED: Final = re.compile("Error converting to valid response|Unable to get json response|Invalid response object")
 _PARSING_ERRORS: Final = {"JSONDecodeError", "ValidationError", "KeyError", "TypeError", "AttributeError", "IndexError"}
 _RETRY_DELAY: Final = re.compile(r'retryDelay": ?"([\d.]+)s')
-_MOST_CHARACTERS: Final = 20_000
+_MAX_CHARACTERS: Final = 20_000
 
 
 @dataclass(frozen=True)
@@ -40,34 +40,34 @@ class ErrorBody:
 
 
 def error_body(error: Exception) -> ErrorBody | None:
-    """None if an answer came that LiteLLM could not read. Its message then holds the reply."""
+    """None if LiteLLM could not parse the provider's response. The error's message then holds the reply."""
     chain = error_chain(error, stop_at=CallError)
     for inner in chain:
         if type(inner).__name__.endswith("HTTPStatusError"):
             response: Any = getattr(inner, "response", None)
             with suppress(RuntimeError):  # A stream's body that was never read.
-                return _parsed(response.status_code, response.text, response.headers)
+                return _parse_body(response.status_code, response.text, response.headers)
     if _GARBLED.search(str(error)) or any(type(inner).__name__ in _PARSING_ERRORS for inner in chain):
         return None
     # No HTTP error: the connection failed, LiteLLM refused the call, or the error came in the body of a 200.
     statuses = (getattr(inner, "status_code", None) for inner in reversed(chain))
     status = next((each for each in statuses if isinstance(each, int)), 500)
-    said = _CLASS_NAMES.sub("", _DUMP.split(str(error))[0])
-    return _parsed(status, said, headers_of(error))
+    message = _CLASS_NAMES.sub("", _DUMP.split(str(error))[0])
+    return _parse_body(status, message, headers_of(error))
 
 
-def _parsed(status: int, raw: str, headers: Mapping[str, str]) -> ErrorBody:
+def _parse_body(status: int, raw: str, headers: Mapping[str, str]) -> ErrorBody:
     try:
         fields = list(_strings(json.loads(raw)))
     except (ValueError, RecursionError):
         fields = [("", raw)]
     codes = [value.lower() for name, value in fields if name in _CODE_FIELDS]
     codes.append(headers.get("x-amzn-errortype", "").partition(":")[0].lower())
-    # A parameter's name is no code: `content_filter` can be either.
-    codes += ["temperature"] * (("param", "temperature") in fields)
+    if ("param", "temperature") in fields:  # Other parameters must not count as codes: `content_filter` can be either.
+        codes.append("temperature")
     message = " ".join(value for name, value in fields if name.lower() in _MESSAGE_FIELDS)
     text = "\n".join(value for _, value in fields)
-    return ErrorBody(status, _ends(raw), codes, _ends(message), _ends(text), _retry_after(headers, raw))
+    return ErrorBody(status, _shorten(raw), codes, _shorten(message), _shorten(text), _retry_after(headers, raw))
 
 
 def _strings(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -77,14 +77,15 @@ def _strings(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
         for inner in value:
             yield from _strings(inner, name)
     elif isinstance(value, dict):
-        for key in (key for key in value if key not in _ECHO_FIELDS):
-            yield from _strings(value[key], key)
+        for key, inner in value.items():
+            if key not in _ECHO_FIELDS:
+                yield from _strings(inner, key)
 
 
-def _ends(text: str) -> str:
-    """A huge error is a huge quotation, with the provider's own words at one end."""
-    half = _MOST_CHARACTERS // 2
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} {text[-half:]}"
+def _shorten(text: str) -> str:
+    """Keep both ends of a huge error: it is mostly a quotation, with the provider's own words at one end."""
+    half = _MAX_CHARACTERS // 2
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]} {text[-half:]}"
 
 
 def _retry_after(headers: Mapping[str, str], raw: str) -> float | None:

@@ -10,7 +10,7 @@ from demur.models.api.error_body import ErrorBody
 
 _FILTER_STATUSES: Final = (400, 403, 422, 451)
 
-# Gateways pass on the errors of whoever is behind them, so every rule applies to every endpoint.
+# Gateways pass on the errors of the provider behind them, so every rule applies to every endpoint.
 # A rule in lower case with no space or pattern syntax is a code. Any other is a pattern for the error's text.
 _RULES: Final[dict[str, dict[Cause, tuple[str, ...]]]] = {
     "OpenAI": {
@@ -109,7 +109,7 @@ _UNSUPPORTED: Final = _pattern(
 
 
 def cause_of(error: ErrorBody, quotes: Quotes, blocked_when: re.Pattern[str] | None = None) -> Cause:
-    """Words that the request also holds decide nothing."""
+    """Classify an error. Words that also occur in the request are ignored, since the error may be quoting it."""
     status, text = error.status, quotes.without_passages(error.text)
 
     def says(pattern: re.Pattern[str]) -> bool:
@@ -119,7 +119,7 @@ def cause_of(error: ErrorBody, quotes: Quotes, blocked_when: re.Pattern[str] | N
     matches = blocked_when.finditer(quotes.without_passages(error.raw)) if may_be_filter and blocked_when else ()
     if any(match[0] and not quotes.spells(match[0]) for match in matches):
         return Cause.FILTERED
-    # A web page comes from a firewall on the way, which may stop every call, and not from the provider's filter.
+    # An HTML page comes from a firewall, which may block every call, and not from the provider's content filter.
     may_be_filter &= not error.raw.lstrip().startswith("<")
     found = [_CODES[code] for code in error.codes if code in _CODES]
     found += [cause for pattern, cause in _PATTERNS if says(pattern)]

@@ -26,7 +26,7 @@ with environment({"LITELLM_MODE": "PRODUCTION"}):  # Or its import would load a 
 
 __all__ = ["get_azure_ad_token_provider", "litellm"]
 
-# LiteLLM's globals that change what is asked, who answers, or who else sees a call. Those for TLS are left alone.
+# LiteLLM's globals that change the request, its destination, or who else sees it. Those for TLS are left alone.
 isolate(
     litellm,
     {
@@ -49,21 +49,29 @@ silence("LiteLLM", "openai._base_client")  # Both log whole requests.
 warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='content'")
 
 
+def _ignore(*_: Any, **__: Any) -> None:
+    return None
+
+
+async def _ignore_async(*_: Any, **__: Any) -> None:
+    return None
+
+
 class CallLog(Logging):
-    """LiteLLM's record of one call, cut down to the provider's own answer. The rest is half of a call's CPU time."""
+    """LiteLLM's record of one call, reduced to the provider's raw response. The rest is half of a call's CPU time."""
 
     body: Any = None
-    """The answer before LiteLLM has read it: JSON text, or a dict."""
+    """The response before LiteLLM parses it: JSON text, or a dict."""
     sdk_headers: dict[str, Any] | None = None
     """Headers to set or omit, if the call goes through OpenAI's SDK."""
     uses_sdk = False
-    """LiteLLM says so, except of a stream and of a text completion."""
+    """Whether it does. LiteLLM reports this, except for a stream or a text completion."""
 
     def __init__(self, model: str, messages: list[Any], stream: bool) -> None:
         super().__init__(model, messages, stream, "acompletion", datetime.now(), str(uuid.uuid4()), "")
 
     def arguments(self) -> dict[str, Any]:
-        """What makes `acompletion` use this record."""
+        """The arguments that make `acompletion` use this record."""
         return {"litellm_call_id": self.litellm_call_id, "litellm_logging_obj": self}
 
     def pre_call(self, *_: Any, additional_args: Any = None, **__: Any) -> None:
@@ -78,23 +86,11 @@ class CallLog(Logging):
         for choice in (original_response.get("choices") or ()) if isinstance(original_response, dict) else ():
             _join_parts(choice.get("message") or {})
 
-    def response_cost_calculator(self, *_: Any, **__: Any) -> None:
-        return None
-
     def claim_async_success_log(self) -> bool:
         return False
 
-    def success_handler(self, *_: Any, **__: Any) -> None:
-        return None
-
-    async def async_success_handler(self, *_: Any, **__: Any) -> None:
-        return None
-
-    def failure_handler(self, *_: Any, **__: Any) -> None:
-        return None
-
-    async def async_failure_handler(self, *_: Any, **__: Any) -> None:
-        return None
+    response_cost_calculator = success_handler = failure_handler = _ignore
+    async_success_handler = async_failure_handler = _ignore_async
 
 
 def _join_parts(message: dict[str, Any]) -> None:
@@ -114,7 +110,7 @@ def _text_of(parts: Any) -> str:
 
 
 class RecordingClient(AsyncHTTPHandler):
-    """Gives the CallLog the provider's answer, for an adapter that does not."""
+    """Gives the CallLog the raw response, for a LiteLLM adapter that does not."""
 
     async def post(self, *arguments: Any, **options: Any) -> Any:
         response = await super().post(*arguments, **options)
@@ -124,7 +120,7 @@ class RecordingClient(AsyncHTTPHandler):
 
 
 async def whole_response(stream: Any) -> Any:
-    """A stream's chunks as one response. LiteLLM's own joining would make up a finish and token counts."""
+    """A stream's chunks as one response. LiteLLM's own joining would invent a finish reason and token counts."""
     text, reasoning, model = [], [], None
     finishes = _raw_finishes(stream.completion_stream)
     async for chunk in stream:
@@ -143,11 +139,11 @@ def _raw_finishes(chunks: Any) -> list[str | None]:
     finishes: list[str | None] = []
     if parse := getattr(chunks, "chunk_parser", None):
 
-        def noting(chunk: dict[str, Any]) -> Any:
+        def parse_and_record(chunk: dict[str, Any]) -> Any:
             finishes.extend(choice.get("finish_reason") for choice in chunk.get("choices") or ())
             return parse(chunk)
 
-        chunks.chunk_parser = noting
+        chunks.chunk_parser = parse_and_record
     return finishes
 
 

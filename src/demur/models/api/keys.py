@@ -17,14 +17,14 @@ from demur.models.api.internals import get_azure_ad_token_provider, litellm
 _NO_KEY = "none"
 
 
-def key_for(model: Model) -> str | None:
+def _api_key(model: Model) -> str | None:
     """The key to pass, or None where LiteLLM finds the provider's usual credentials by itself."""
     if model.config.api_key_env:
         if key := _look_up(model.config.api_key_env):
             return key
         raise BadInput(f"The key for {model.name} is missing: set {model.config.api_key_env}.")
     if model.config.base_url:
-        # An empty key keeps AWS_BEARER_TOKEN_BEDROCK back, and has the call signed, which gives no secret away.
+        # With an empty key, LiteLLM does not send AWS_BEARER_TOKEN_BEDROCK. It signs the call, which leaks no secret.
         return "" if model.target.startswith("bedrock/") else None if _uses_entra(model) else _NO_KEY
     # The other things that it lists, such as a region or Ollama's address, have defaults or other sources.
     missing = litellm.validate_environment(model.target)["missing_keys"]
@@ -36,8 +36,8 @@ def key_for(model: Model) -> str | None:
 
 
 def credentials_for(model: Model, provider: str) -> dict[str, Any]:
-    """LiteLLM's settings for signing in. Raises BadInput if a key or a package that they need is missing."""
-    key = key_for(model)
+    """LiteLLM's authentication settings. Raises BadInput if a key or a package that they need is missing."""
+    key = _api_key(model)
     if provider.startswith("vertex_ai"):
         _require("google.auth", "vertex", model)
     if key or not _uses_entra(model) or "azure_ad_token" in model.config.params:
@@ -61,11 +61,9 @@ def sdk_headers(model: Model, provider: str, key: str | None) -> dict[str, Any]:
     if provider == "openai" and not model.config.base_url:
         return {}
     custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-    names = [
-        "OpenAI-Project",
-        *filter(None, custom),
-        *["OpenAI-Organization"] * ("organization" not in model.config.params),
-    ]
+    names = ["OpenAI-Project", *filter(None, custom)]
+    if "organization" not in model.config.params:
+        names.append("OpenAI-Organization")
     extra: Any = model.config.params.get("extra_headers", ())
     given = {name.lower() for name in extra}
     headers: dict[str, Any] = {name: Omit() for name in names if name.lower() not in given}

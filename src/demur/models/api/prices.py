@@ -29,7 +29,7 @@ def list_price(table: dict[str, Entry], model: Model, input_tokens: int) -> Pric
     suffix = _length_suffix(costs, input_tokens) + _tier_suffix(params)
     cost_in, cost_out = (costs.get(f"{side}_cost_per_token{suffix}") for side in ("input", "output"))
     reasoning_differs = costs.get("output_cost_per_reasoning_token") not in (None, costs.get("output_cost_per_token"))
-    factor = _factor(entry, model, params)
+    factor = _price_multiplier(entry, model, params)
     if cost_in is None or cost_out is None or factor is None or reasoning_differs:
         return None
     return Price(input=cost_in * factor * 1e6, output=cost_out * factor * 1e6)
@@ -39,7 +39,7 @@ def _entry(table: dict[str, Entry], target: str, params: dict[str, Any]) -> Entr
     provider, _, name = target.partition("/")
     if provider == "bedrock":
         name = name.removeprefix("converse/").removeprefix("invoke/")
-        region = params.get("aws_region_name") or _variable("AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
+        region = params.get("aws_region_name") or _first_env("AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION")
         if regional := table.get(f"bedrock/{region}/{name}"):
             return regional
     if listed := table.get(target):
@@ -67,7 +67,7 @@ def _tier_suffix(params: dict[str, Any]) -> str:
     return "" if tier in _STANDARD_TIERS else f"_{tier}"
 
 
-def _factor(entry: Entry, model: Model, params: dict[str, Any]) -> float | None:
+def _price_multiplier(entry: Entry, model: Model, params: dict[str, Any]) -> float | None:
     """The surcharge for a faster mode, or for keeping the data in one region."""
     factors = [
         entry.get("provider_specific_entry", {}).get(str(choice))
@@ -77,7 +77,7 @@ def _factor(entry: Entry, model: Model, params: dict[str, Any]) -> float | None:
     if region := re.match(r"https://(\w+)\.api\.openai\.com", model.address or ""):
         factors.append(entry.get(f"regional_processing_uplift_multiplier_{region[1]}", 1))
     if uplift := entry.get("regional_endpoint_uplift_multiplier"):
-        place = params.get("vertex_location") or _variable("VERTEXAI_LOCATION", "VERTEX_LOCATION")
+        place = params.get("vertex_location") or _first_env("VERTEXAI_LOCATION", "VERTEX_LOCATION")
         # LiteLLM moves a call to the model's first region, unless the model is offered where it was sent.
         if (offered := entry.get("supported_regions")) and place not in offered:
             place = offered[0]
@@ -85,5 +85,5 @@ def _factor(entry: Entry, model: Model, params: dict[str, Any]) -> float | None:
     return None if None in factors else float(math.prod(factors))
 
 
-def _variable(*names: str) -> str | None:
+def _first_env(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)

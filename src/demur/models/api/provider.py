@@ -24,7 +24,7 @@ from demur.models.api.keys import credentials_for, sdk_headers
 from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response
 from demur.models.api.timeouts import Timeouts
 
-_NEVER: Final = 86_400
+_NO_TIMEOUT: Final = 86_400
 """LiteLLM's own timeout, in seconds. `Timeouts` decides when to give up."""
 _QUOTATION: Final = re.compile(r"""(?<=\w):\s|\s["'`{\[]|\n""")
 _BUDGET_NAME: Final = re.compile(r"(thinking|reasoning).*(budget|max_tokens)", re.IGNORECASE)
@@ -32,6 +32,7 @@ _NO_CREDENTIALS: Final = {
     *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"),  # AWS
     *("DefaultCredentialsError", "CredentialUnavailableError", "ClientAuthenticationError"),  # Google and Azure
 }
+_recording_client = cache(RecordingClient)
 
 
 class Provider:
@@ -54,45 +55,44 @@ class Provider:
         self._hidden = [*self._secrets, *hidden_in(model.config.params)]
         self._added_to_limit = thinking_budget(self._name, self._provider, model.config.params)
         self.thinking_budget = max(self._added_to_limit, _budget_in(model.config.params))
-        self._timeouts, self._cut_check = Timeouts.at(model.address, self._provider), ollama.CutCheck()
+        self._timeouts, self._truncation = Timeouts.at(model.address, self._provider), ollama.TruncationCheck()
         self._is_ollama = self._provider in ollama.PROVIDERS
         self._takes_temperature, self._streams, self._uses_sdk = True, False, False
         self._token_parameter = "max_tokens"
 
     def close(self) -> None:
-        self._timeouts.forget()
+        self._timeouts.close()
 
     async def complete(self, request: Request) -> Response:
-        response = await self._adapting(request)
-        return await self._cut_check.checked(request, response, self._adapting) if self._is_ollama else response
+        response = await self._negotiate(request)
+        return await self._truncation.checked(request, response, self._negotiate) if self._is_ollama else response
 
-    async def _adapting(self, request: Request, without_temperature: bool = False) -> Response:
-        """Send the request, and again in another form if the provider rejects this one."""
+    async def _negotiate(self, request: Request, without_temperature: bool = False) -> Response:
+        """Send the request. If the provider rejects one of its parameters, adjust that and send it again."""
         sent: dict[str, Any] = {self._token_parameter: request.max_tokens + self._added_to_limit}
         if request.temperature_required or (self._takes_temperature and not without_temperature):
             sent["temperature"] = request.temperature
         if self._streams:
             sent |= {"stream": True, "stream_options": {"include_usage": True}}
         try:
-            async with self._timeouts.waiting(
-                self._model.timeout_for(request), patient=self._model.config.timeout is not None
-            ):
+            user_set = self._model.config.timeout is not None
+            async with self._timeouts.watch(self._model.timeout_for(request), user_set):
                 response = await self._send(request, sent)
-        except CallError as fault:
-            if fault.cause is Cause.TEMPERATURE and not request.temperature_required:
+        except CallError as error:
+            if error.cause is Cause.TEMPERATURE and not request.temperature_required:
                 if "temperature" in sent:
-                    return await self._adapting(request, without_temperature=True)
-                raise CallError(Cause.REJECTED, fault.detail) from None  # The word was the prompt's.
-            if fault.cause is Cause.TOKEN_PARAMETER and "max_tokens" in sent:
+                    return await self._negotiate(request, without_temperature=True)
+                raise CallError(Cause.REJECTED, error.detail) from None  # "temperature" was quoted from the prompt.
+            if error.cause is Cause.TOKEN_PARAMETER and "max_tokens" in sent:
                 self._token_parameter = "max_completion_tokens"
-                return await self._adapting(request, without_temperature)
-            if fault.cause is Cause.STREAM_ONLY and "stream" not in sent:
+                return await self._negotiate(request, without_temperature)
+            if error.cause is Cause.STREAM_ONLY and "stream" not in sent:
                 self._streams = True
-                return await self._adapting(request, without_temperature)
-            if fault.cause is not Cause.FILTERED:
+                return await self._negotiate(request, without_temperature)
+            if error.cause is not Cause.FILTERED:
                 raise
-            response = Response("blocked", finish_reason="content_filter", error=str(fault))
-            response = response.plus_tokens_of(fault.billed) if fault.billed else response
+            response = Response("blocked", finish_reason="content_filter", error=str(error))
+            response = response.plus_tokens_of(error.billed) if error.billed else response
         if "temperature" in sent:
             return response
         self._takes_temperature = False
@@ -105,63 +105,58 @@ class Provider:
             log.sdk_headers, log.uses_sdk, raw = self._sdk_headers, self._uses_sdk, None
             try:
                 raw = await litellm.acompletion(
-                    messages=messages, timeout=_NEVER, max_retries=0, **log.arguments(), **sent, **self._settings
+                    messages=messages, timeout=_NO_TIMEOUT, max_retries=0, **log.arguments(), **sent, **self._settings
                 )
                 raw = await whole_response(raw) if "stream" in sent else raw
             except Exception as error:
                 # A stream that breaks off has been billed, but does not say for how much.
                 billed = billed_in(log.body) if raw is None else UNKNOWN_TOKENS
-                raise self._fault(error, request, billed) from None
+                raise self._call_error(error, request, billed) from None
             finally:
                 self._uses_sdk |= log.uses_sdk
         self._is_ollama |= getattr(raw, "system_fingerprint", None) == ollama.FINGERPRINT
-        return read_response(raw, log.body, self._provider, self._keyless)
+        return read_response(raw, log.body, self._provider, self._redact)
 
-    def _fault(self, error: Exception, request: Request, billed: Response | None) -> CallError:
-        said, quotes = error_body(error), Quotes(request.messages)
-        if said is None:
+    def _call_error(self, error: Exception, request: Request, billed: Response | None) -> CallError:
+        body, quotes = error_body(error), Quotes(request.messages)
+        if body is None:
             return CallError(Cause.TRANSIENT, "the answer could not be read", billed=billed)
-        cause = cause_of(said, quotes, self._model.config.blocked_when)
+        cause = cause_of(body, quotes, self._model.config.blocked_when)
         if any(type(inner).__name__ in _NO_CREDENTIALS for inner in error_chain(error, stop_at=CallError)):
             cause = Cause.NO_CREDENTIALS
-        # With the default temperature, a second call without it shows whose word it was.
-        unsure = request.temperature_required and "temperature" not in said.codes and "temperature" in quotes
+        # With the default temperature, a retry without it shows whether the error only quoted the prompt.
+        unsure = request.temperature_required and "temperature" not in body.codes and "temperature" in quotes
         if cause is Cause.TEMPERATURE and unsure:
             cause = Cause.REJECTED
-        # What a provider says of a wrong key tends to quote part of it.
-        message = "" if said.status == 401 else scrub(unescaped(scrub(said.message, self._hidden)), self._hidden)
-        if said.status >= 500 or said.status < 400:
+        # A provider's message about a wrong key tends to quote part of it.
+        message = "" if body.status == 401 else scrub(unescaped(scrub(body.message, self._hidden)), self._hidden)
+        if body.status >= 500 or body.status < 400:
             # The model may have run, and the rest may be its reply.
             message = _QUOTATION.split(message, maxsplit=1)[0]
         detail = " ".join(quotes.without_words(message).replace("\0", "").split())[:300]
-        return CallError(cause, detail or f"HTTP {said.status}", said.retry_after, billed)
+        return CallError(cause, detail or f"HTTP {body.status}", body.retry_after, billed)
 
-    def _keyless(self, text: object) -> str:
+    def _redact(self, text: object) -> str:
         # A short key, such as a local server's "EMPTY", is as likely a word of the reply.
         return whole(without(str(text or ""), (secret for secret in self._secrets if len(secret) >= 16)))
 
 
 def _settings(model: Model, provider: str) -> dict[str, Any]:
-    """What LiteLLM is given with every call."""
+    """The arguments that LiteLLM gets with every call."""
     settings = {"model": model.target, **credentials_for(model, provider), **model.config.params}
     if model.config.base_url:
         settings |= _url_settings(
             model.config.base_url, provider, settings["api_key"], settings.get("extra_headers", {})
         )
     if provider in ollama.PROVIDERS:
-        settings["extra_body"] = {**ollama.NO_CUTTING, **settings.get("extra_body", {})}
+        settings["extra_body"] = {**ollama.NO_TRUNCATION, **settings.get("extra_body", {})}
     if provider == "ollama":
         settings["client"] = _recording_client()
     return settings
 
 
-@cache
-def _recording_client() -> RecordingClient:
-    return RecordingClient()
-
-
 def _budget_in(params: dict[str, Any], path: str = "") -> int:
-    """Thinking tokens that go to the server in its own terms. It may bill them on top of the token limit."""
+    """The thinking budget in server-specific params. The server may bill it on top of the token limit."""
     budgets = [0]
     for name, value in params.items():
         if isinstance(value, dict):

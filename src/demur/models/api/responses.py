@@ -22,10 +22,10 @@ _GUARDRAIL_MESSAGE: Final = "Sorry, the model cannot answer this question."
 UNKNOWN_TOKENS: Final = Response("failed", input_tokens=None, output_tokens=None)
 
 
-def read_response(raw: Any, body: Any, provider: str, keyless: Callable[[object], str]) -> Response:
-    """`body` is what LiteLLM made the response from. Raises a CallError for an answer that broke off."""
+def read_response(raw: Any, body: Any, provider: str, redact: Callable[[object], str]) -> Response:
+    """`raw` is LiteLLM's response, and `body` the provider's. Raises a CallError if generation broke off."""
     usage = getattr(raw, "usage", None)
-    tokens = _tokens(usage)
+    tokens = _token_usage(usage)
     if not raw.choices:
         raise CallError(Cause.TRANSIENT, "the answer holds no choice", billed=tokens)
     choice, message = raw.choices[0], raw.choices[0].message
@@ -36,9 +36,9 @@ def read_response(raw: Any, body: Any, provider: str, keyless: Callable[[object]
     if finish.lower() in _BROKEN_FINISHES:
         raise CallError(Cause.TRANSIENT, f"the answer ended with {finish}", billed=tokens)
     response = Response.from_text(
-        keyless(message.content if (message.content or "").strip() else getattr(message, "refusal", None)),
+        redact(message.content if (message.content or "").strip() else getattr(message, "refusal", None)),
         cut=choice.finish_reason == "length" or finish in _CUT_FINISHES,
-        reasoning=keyless(getattr(message, "reasoning_content", None)),
+        reasoning=redact(getattr(message, "reasoning_content", None)),
         reasoned=bool(
             getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", 0)
             or getattr(message, "thinking_blocks", None)
@@ -55,20 +55,20 @@ def read_response(raw: Any, body: Any, provider: str, keyless: Callable[[object]
         filtered=filtered and bool(response.text),
         finish_reason=finish,
         # A filter may answer in the model's place, and LiteLLM then fills in the name that was asked for.
-        version=None if filtered else keyless(raw.model) or None,
+        version=None if filtered else redact(raw.model) or None,
         input_tokens=tokens.input_tokens,
         output_tokens=tokens.output_tokens,
     )
 
 
 def billed_in(body: Any) -> Response | None:
-    """The tokens of an answer that LiteLLM could not read, if it says that there were any."""
+    """The token usage in a response that LiteLLM could not parse, if it reports any."""
     with suppress(TypeError, ValueError):
-        return _tokens(litellm.Usage(**_as_dict(body).get("usage")))  # type: ignore[arg-type]
+        return _token_usage(litellm.Usage(**_as_dict(body).get("usage")))  # type: ignore[arg-type]
     return None
 
 
-def _tokens(usage: Any) -> Response:
+def _token_usage(usage: Any) -> Response:
     if not (usage and (usage.prompt_tokens or usage.completion_tokens)):
         return UNKNOWN_TOKENS
     read = max(0, usage.prompt_tokens or 0)

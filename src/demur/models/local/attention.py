@@ -8,7 +8,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from demur.models.local.internals import has_replaceable_sdpa, sdpa_attention_forward, sdpa_mask
 
 _NAME: Final = "demur"
-_FEWEST_ROWS: Final = 4  # with fewer, the fused kernel is the faster
+_MIN_ROWS: Final = 4  # with fewer, the fused kernel is the faster
 _PIECE_BYTES: Final = 4 * 2**20  # torch copies its operands, and large copies of ever new sizes fragment the heap
 
 
@@ -26,7 +26,7 @@ def _attention(
     plain = (attention_mask is None or (attention_mask.dtype == torch.bool and attention_mask.shape[1] == 1)) and all(
         options.get(name) is None for name in ("position_bias", "softcap", "s_aux")
     )
-    if not plain or query.shape[2] > 1 or len(query) < _FEWEST_ROWS:
+    if not plain or query.shape[2] > 1 or len(query) < _MIN_ROWS:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     bias = query.new_zeros(len(query), 1, 1, key.shape[2], dtype=torch.float32)
     if attention_mask is not None:

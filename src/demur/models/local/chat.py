@@ -37,7 +37,7 @@ class ChatFormat:
         ]
         try:
             prompt = self._tokenizer.apply_chat_template(marked, add_generation_prompt=True, tokenize=False)
-        except Exception as error:  # a template raises what it likes
+        except Exception as error:  # a template can raise anything
             raise BadInput(f"The model's chat template refuses these messages: {error}") from None
         tokens: list[int] = []
         for index, piece in enumerate(prompt.split(mark)):

@@ -15,7 +15,7 @@ from demur.models.local.attention import use_batched_attention
 from demur.models.local.loading import free_memory, has_fast_bfloat16
 
 OnTokens = Callable[[dict[int, int]], set[int]]
-"""Is given the next token of each row that is still running, by row number, and returns the rows that go on."""
+"""Takes the next token of each running row, by row number, and returns the rows that should continue."""
 
 # Generation settings that FastDecoder applies, or that change no token. With any other, transformers decodes.
 _KNOWN_SETTINGS: Final = frozenset(
@@ -89,7 +89,7 @@ class FastDecoder(Decoder):
         self._cache_argument = "cache" if "cache" in _arguments(model) else "past_key_values"
         on_cpu = model.device.type == "cpu"
         self.max_rows = 128 if on_cpu else 512
-        self._prompt_tokens_a_pass = 1024 if on_cpu else 16_384
+        self._prefill_tokens = 1024 if on_cpu else 16_384
         if model.dtype == torch.bfloat16 and has_fast_bfloat16(model):
             use_batched_attention(model)
         cache = DynamicCache(config=model.config)
@@ -100,8 +100,8 @@ class FastDecoder(Decoder):
     def run(self, rows: Sequence[list[int]], steps: int, temperature: float | None, on_tokens: OnTokens) -> None:
         tokens, mask = self._padded(rows)
         cache = internals.growing_cache(self.model, tokens.shape[1] + min(steps, internals.CACHE_STEP))
-        logits = self._read(tokens, mask, cache, start=self._share_opening(rows, mask, cache))
-        choose = self._chooser(self._temperature(temperature))
+        logits = self._prefill(tokens, mask, cache, start=self._prefill_prefix(rows, mask, cache))
+        choose = self._sampler(self._temperature(temperature))
         numbers = list(range(len(rows)))
         while True:
             chosen = choose(tokens, logits)[:, None]
@@ -117,22 +117,22 @@ class FastDecoder(Decoder):
                 internals.keep_rows(cache, order)
             logits = self._logits(tokens[:, -1:], mask, cache)
 
-    def _share_opening(self, rows: Sequence[list[int]], mask: torch.Tensor, cache: DynamicCache) -> int:
-        """Read what all rows begin with, such as a system prompt, only once. Return the columns that this fills."""
+    def _prefill_prefix(self, rows: Sequence[list[int]], mask: torch.Tensor, cache: DynamicCache) -> int:
+        """Prefill the rows' common prefix, such as a system prompt, only once. Return the columns that this fills."""
         length = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))) - 1
         if len(rows) == 1 or length < 1 or not internals.keeps_every_token(cache):
             return 0
-        opening = internals.growing_cache(self.model, length)
-        self._read(*self._padded([rows[0][:length]]), opening, start=0)
-        # In these columns each row has only padding, which is masked, and the opening's first tokens.
+        prefix = internals.growing_cache(self.model, length)
+        self._prefill(*self._padded([rows[0][:length]]), prefix, start=0)
+        # In these columns each row has only padding, which is masked, and the prefix's first tokens.
         positions = _positions(mask[:, :length])
-        for number, (keys, values, *_) in enumerate(opening):
+        for number, (keys, values, *_) in enumerate(prefix):
             cache.update(keys[0][:, positions].transpose(0, 1), values[0][:, positions].transpose(0, 1), number)
         return length
 
-    def _read(self, tokens: torch.Tensor, mask: torch.Tensor, cache: DynamicCache, start: int) -> torch.Tensor:
-        """Read the prompts from column `start` on, in short passes, and return the logits that follow them."""
-        columns = max(1, self._prompt_tokens_a_pass // len(tokens))
+    def _prefill(self, tokens: torch.Tensor, mask: torch.Tensor, cache: DynamicCache, start: int) -> torch.Tensor:
+        """Prefill the prompts from column `start` on, in short passes, and return the logits that follow them."""
+        columns = max(1, self._prefill_tokens // len(tokens))
         for end in range(start + columns, tokens.shape[1] + columns, columns):
             logits = self._logits(tokens[:, end - columns : end], mask[:, :end], cache)
         return logits
@@ -149,7 +149,7 @@ class FastDecoder(Decoder):
         logits: torch.Tensor = output.logits[:, -1]
         return logits
 
-    def _chooser(self, temperature: float) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    def _sampler(self, temperature: float) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
         """The rule by which `model.generate` would pick the next tokens, given the tokens so far and the logits."""
         config = self.model.generation_config
         rules: list[Any] = []

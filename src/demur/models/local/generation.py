@@ -12,12 +12,12 @@ from demur.core.errors import BadInput, DemurError
 from demur.models.local.chat import ChatFormat
 from demur.models.local.weights import require_extra
 
-_LULL: Final = 0.1  # seconds without a new request, after which a batch starts
-_LONGEST_WAIT: Final = 1.0
+_IDLE_SECONDS: Final = 0.1  # a batch starts after this long without a new request
+_MAX_WAIT_SECONDS: Final = 1.0
 _LOOP_AFTER: Final = 1024  # tokens that a reply may have before it is checked for a loop
 _LOOP_SPAN: Final = 768
 _LOOP_REPEATS: Final = 4
-_TURN: Final = 64  # steps between checks for loops, and for whether a thinned-out batch should make way
+_CHECK_STEPS: Final = 64  # steps between checks for loops, and for whether a nearly empty batch should be requeued
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Request:
     def length(self) -> int:
         return len(self.prompt) + len(self.reply)
 
-    def settle(self, result: Completion | Exception) -> None:
+    def resolve(self, result: Completion | Exception) -> None:
         # A future stays pending until now, because a running one cannot be cancelled.
         if self.future.set_running_or_notify_cancel():
             if isinstance(result, Exception):
@@ -57,15 +57,15 @@ class _Request:
         self.future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
 
 
-class _Abandoned(Exception):
-    """Nobody waits for the batch any longer."""
+class _Cancelled(Exception):
+    """Every request in the batch was cancelled, or the generator was closed."""
 
 
 class Generator:
     """A chat model in this process, on a GPU where there is one.
 
-    Reasoning always shows: where the chat template opens a block of it, the reply's text begins with that tag.
-    So a cut reply with no tag was not reasoning, and nothing is learnt by asking again with more room.
+    Reasoning is always visible: where the chat template opens a block of it, the reply's text begins with that tag.
+    So a cut reply with no tag was not reasoning, and a retry with a higher token limit would show nothing new.
     """
 
     def __init__(self, path: str) -> None:
@@ -87,11 +87,11 @@ class Generator:
         self._batch: dict[int, _Request] = {}
         self._lock = threading.Lock()
         self._closed = False
-        # One pass of a large model takes many seconds on a CPU, so it can be left between layers.
+        # One pass of a large model takes many seconds on a CPU, so check for cancellation between layers.
         for layers in model.modules():
             if isinstance(layers, torch.nn.ModuleList):
                 for layer in layers:
-                    layer.register_forward_pre_hook(self._leave_if_abandoned)
+                    layer.register_forward_pre_hook(self._raise_if_cancelled)
         self._worker = threading.Thread(target=torch.inference_mode()(self._work), name="demur-local", daemon=True)
         self._worker.start()
         atexit.register(self.close)  # a thread that is inside torch when Python exits aborts the process
@@ -114,7 +114,7 @@ class Generator:
         return request.future
 
     def close(self) -> None:
-        """Cancel all that is unanswered, now or later, and stop the thread."""
+        """Cancel all pending and future requests, and stop the thread."""
         with self._lock:
             self._closed = True
             self._inbox.put(None)
@@ -126,7 +126,7 @@ class Generator:
         while not self._closed:
             self._receive()
             if self._waiting and not self._closed:
-                self._answer_batch()
+                self._run_batch()
         while not self._inbox.empty():
             self._admit(self._inbox.get())
         for request in self._waiting:
@@ -137,11 +137,11 @@ class Generator:
         """Take in new requests, waiting a moment for more while there are too few to fill a batch."""
         if not self._waiting:
             self._admit(self._inbox.get())
-        deadline = time.monotonic() + _LONGEST_WAIT
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while not self._closed:
-            patient = len(self._waiting) < self._decoder.max_rows and time.monotonic() < deadline
+            wait_for_more = len(self._waiting) < self._decoder.max_rows and time.monotonic() < deadline
             try:
-                self._admit(self._inbox.get(block=patient, timeout=_LULL))
+                self._admit(self._inbox.get(block=wait_for_more, timeout=_IDLE_SECONDS))
             except Empty:
                 return
 
@@ -163,7 +163,7 @@ class Generator:
                     )
                 request.max_tokens = min(request.max_tokens, self._window - request.length)
         except Exception as error:
-            request.settle(error)
+            request.resolve(error)
         else:
             self._waiting.append(request)
 
@@ -175,7 +175,7 @@ class Generator:
         for request in sorted(self._waiting, key=lambda other: abs(other.length - first.length)):
             low, high = min(shortest, request.length), max(longest, request.length)
             alike = high <= 1.5 * low + 64 if self._decoder.can_pad else high == low
-            fits = (len(batch) + 1) * (high + 2 * _TURN) <= self._decoder.max_cached_tokens
+            fits = (len(batch) + 1) * (high + 2 * _CHECK_STEPS) <= self._decoder.max_cached_tokens
             if not batch or (alike and fits and request.temperature == first.temperature):
                 batch.append(request)
                 shortest, longest = low, high
@@ -185,8 +185,8 @@ class Generator:
         self._waiting = [request for request in self._waiting if request not in taken]
         return batch
 
-    def _answer_batch(self) -> None:
-        """Run one batch. What it leaves unfinished goes back to the queue, and later goes on from its last token."""
+    def _run_batch(self) -> None:
+        """Run one batch. Unfinished requests go back to the queue, and later continue from their last token."""
         from demur.models.local.loading import out_of_memory
 
         batch = self._take_batch()
@@ -200,7 +200,7 @@ class Generator:
             self._decoder.run(rows, self._last_step, batch[0].temperature, self._on_tokens)
             if not self._steps:
                 raise DemurError("The model generated no token: check its generation_config.json.")
-        except _Abandoned:
+        except _Cancelled:
             for request in self._batch.values():
                 request.drop()
         except Exception as error:
@@ -209,7 +209,7 @@ class Generator:
                 self._waiting[:0] = self._batch.values()
             else:
                 for request in self._batch.values():
-                    request.settle(error.with_traceback(None))  # its frames would keep the cache alive
+                    request.resolve(error.with_traceback(None))  # its frames would keep the cache alive
         else:
             self._waiting += self._batch.values()
         self._batch = {}
@@ -222,32 +222,32 @@ class Generator:
             ended = token in self._ends
             if ended or len(request.reply) >= request.max_tokens or _loops(request.reply):
                 text = request.opening + self._format.decode(request.reply[:-1] if ended else request.reply)
-                self._batch.pop(row).settle(Completion(text, not ended, len(request.prompt), len(request.reply)))
+                self._batch.pop(row).resolve(Completion(text, not ended, len(request.prompt), len(request.reply)))
             elif request.future.cancelled():
                 self._batch.pop(row).drop()
-        if self._steps == self._last_step or self._should_make_way():
+        if self._steps == self._last_step or self._should_requeue():
             return set()
         while len(self._batch) > max(1, self._decoder.max_cached_tokens // (self._width + self._steps)):
             self._waiting.append(self._batch.popitem()[1])
         return set(self._batch)
 
-    def _should_make_way(self) -> bool:
-        """Whether a few long replies hold up many requests. Going on later costs a new reading of their text."""
+    def _should_requeue(self) -> bool:
+        """Whether a few long replies hold up many requests. Resuming them later costs another prefill."""
         queued = len(self._waiting) + self._inbox.qsize()
         return (
-            self._steps % _TURN == 0
+            self._steps % _CHECK_STEPS == 0
             and 8 * len(self._batch) <= min(queued, self._decoder.max_rows)
-            and min(self._steps, self._last_step - self._steps) >= max(_TURN, self._width // 2)
+            and min(self._steps, self._last_step - self._steps) >= max(_CHECK_STEPS, self._width // 2)
         )
 
-    def _leave_if_abandoned(self, *_: object) -> None:
+    def _raise_if_cancelled(self, *_: object) -> None:
         if self._closed or all(request.future.cancelled() for request in self._batch.values()):
-            raise _Abandoned
+            raise _Cancelled
 
 
 def _loops(reply: list[int]) -> bool:
     """Whether a long reply has come to repeat one passage, token for token."""
-    if len(reply) <= _LOOP_AFTER or len(reply) % _TURN:
+    if len(reply) <= _LOOP_AFTER or len(reply) % _CHECK_STEPS:
         return False
     tail = reply[-_LOOP_SPAN:]
     return any(tail[period:] == tail[:-period] for period in range(1, _LOOP_SPAN // _LOOP_REPEATS + 1))

@@ -30,8 +30,8 @@ def has_fast_bfloat16(model: Any) -> bool:
 
 def out_of_memory(error: Exception) -> bool:
     # Only CUDA has an exception class for it.
-    said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-    return said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    matches = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return matches or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def silence_transformers() -> None:

@@ -13,7 +13,7 @@ from demur.core.protocols import Endpoint
 
 _SETTINGS: Final = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 _WEIGHTS: Final = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
-# What training leaves beside a model: often larger than the weights, and no part of its answers.
+# What training leaves beside a model: often larger than the weights, and with no effect on its output.
 _LEFTOVERS: Final = (".*", "*.md", "*.log", "optimizer*", "scheduler*", "rng_state*", "train*_args*", "trainer_state*")
 _HUB_TIMEOUT: Final = 10
 
@@ -43,7 +43,7 @@ def resolve(name: str, revision: str | None = None) -> Weights:
 
 
 def find_weights(name: str, folder: Path | None) -> Weights:
-    """A model's folder is looked for from here, and then in `folder`, which holds demur.toml."""
+    """Look for a model's folder in the working folder, and then in `folder`, which holds demur.toml."""
     beside = folder / name if folder and name else None
     return resolve(str(beside) if beside and beside.is_dir() and not Path(name).is_dir() else name)
 
@@ -104,7 +104,7 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 
 def needed_files(listing: list[str]) -> list[str]:
-    """Of a repository's files, the settings, the tokenizer and one copy of the weights; nothing if it has none."""
+    """The files to download: the config, the tokenizer and one copy of the weights. Empty if there are no weights."""
     files = [file for file in listing if "/" not in file]
     for pattern in _WEIGHTS:
         if any(_matches(file, pattern) for file in files):

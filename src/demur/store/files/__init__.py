@@ -1,1 +1,1 @@
-"""The files that users bring and take away."""
+"""Reading users' input files and writing their exports."""

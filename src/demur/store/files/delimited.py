@@ -1,4 +1,4 @@
-"""CSV and its kin, with whichever separator makes the header show the wanted columns."""
+"""CSV, TSV and the like. The separator is the one that splits the header into the wanted columns."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from demur.store.files import limits
 from demur.store.files.columns import HEADER_SEARCH_ROWS, Columns, Records, header_width
 from demur.store.files.limits import decoded, where
 
-# A single column fits under any of these and the first wins: one that no text holds, so its commas stay text.
+# A one-column file fits any separator and the first wins. No text contains \x1f, so commas there stay text.
 SEPARATORS: Final = "\x1f,;\t|"
 
 
@@ -29,7 +29,9 @@ def records(path: Path, columns: Columns) -> Records:
     # The module's own limit is 131,072 characters a cell, and is set for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
     text = io.StringIO(decoded(path, limits.FILE_BYTES), newline="")
-    header = min(_first_rows(text, columns), key=lambda row: columns.misfit(row.titles), default=_Header([], ",", 1, 1))
+    header = min(
+        _first_rows(text, columns), key=lambda row: columns.header_rank(row.titles), default=_Header([], ",", 1, 1)
+    )
     columns.require(header.titles)
     positions = columns.positions(header.titles, header.line)
     width = header_width(header.titles)

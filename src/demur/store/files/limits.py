@@ -1,4 +1,4 @@
-"""Limits on the files that users bring, set far above real use, and opening a file within them."""
+"""Limits on users' input files, set far above real use, and opening a file within them."""
 
 import os
 from pathlib import Path
@@ -40,7 +40,7 @@ def opened(path: Path, limit: int) -> BinaryIO:
 
 
 def decoded(path: Path, limit: int) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes, less its byte-order mark."""
+    """The text of a UTF-8 file of at most `limit` bytes, without its byte-order mark."""
     with opened(path, limit) as file:
         data = file.read(-1 if path.is_file() else limit + 1)  # A pipe has no size until it is read.
     check_size(path, len(data), limit)

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays of objects. Either is taken under either extension."""
+"""JSON Lines and JSON arrays of objects. Either is accepted under either extension."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from demur.store.files import limits
 from demur.store.files.columns import Columns, Records
 from demur.store.files.limits import decoded, plain_line_ends, where
 
-# Joining files leaves byte-order marks between their lines.
+# Concatenating files leaves byte-order marks between their lines.
 _GAP: Final = re.compile(r"[\s,\ufeff]*")
 
 
@@ -33,11 +33,11 @@ def _values(path: Path) -> Iterator[tuple[int, object]]:
     """Each value with its line. An object is a tuple of pairs, since a dict would hide a repeated key."""
     text = plain_line_ends(decoded(path, limits.FILE_BYTES)).rstrip()
     decoder = json.JSONDecoder(object_pairs_hook=tuple)
-    start, end = _past_gap(text, 0), len(text)
+    start, end = _skip_gap(text, 0), len(text)
     if text.startswith("[", start):
         if not text.endswith("]"):
             raise BadInput(f"{path} opens a JSON array and does not end with ']': check that the file is whole.")
-        start, end = _past_gap(text, start + 1), end - 1
+        start, end = _skip_gap(text, start + 1), end - 1
     line, counted = 1, 0
     while start < end:
         line, counted = line + text.count("\n", counted, start), start
@@ -52,9 +52,9 @@ def _values(path: Path) -> Iterator[tuple[int, object]]:
         except (RecursionError, ValueError):
             raise BadInput(f"{where(path, line)} is nested too deeply or has too long a number: simplify it.") from None
         yield line, value
-        start = _past_gap(text, stop)
+        start = _skip_gap(text, stop)
 
 
-def _past_gap(text: str, start: int) -> int:
+def _skip_gap(text: str, start: int) -> int:
     gap = _GAP.match(text, start)
     return gap.end() if gap else start

@@ -14,10 +14,10 @@ from demur.store.files.limits import check_rows, check_size, opened
 from demur.store.files.parquet_pages import pages
 
 _BATCH_BYTES: Final = 32 * 2**20
-_WIDEST_NUMBER_BYTES: Final = 32
-_WIDEST_TEXT_BYTES: Final = 4 * limits.TEXT_CHARACTERS
-_FREE_BYTES: Final = 256 * 2**20
-_MOST_COMPRESSION: Final = 100
+_MAX_NUMBER_BYTES: Final = 32
+_MAX_TEXT_BYTES: Final = 4 * limits.TEXT_CHARACTERS
+_ALWAYS_ALLOWED_BYTES: Final = 256 * 2**20
+_MAX_COMPRESSION: Final = 100
 
 
 def records(path: Path, columns: Columns) -> Records:
@@ -44,11 +44,11 @@ def _batch_rows(cell_bytes: int, most: int) -> int:
 
 
 def _chunks(path: Path, file: Any, titles: dict[str, str]) -> dict[str, list[Any]]:
-    """Each wanted column's parts, by its title. Lists and wide binary types are refused: a cell can have any size."""
+    """Each wanted column's chunks, by title. Lists and wide binary types are rejected: a cell can have any size."""
     plain = {
         column.path: number
         for number, column in enumerate(file.schema)
-        if not column.max_repetition_level and column.length <= _WIDEST_NUMBER_BYTES
+        if not column.max_repetition_level and column.length <= _MAX_NUMBER_BYTES
     }
     for name, title in titles.items():
         if title not in plain:
@@ -58,16 +58,16 @@ def _chunks(path: Path, file: Any, titles: dict[str, str]) -> dict[str, list[Any
 
 
 def _longest_cell(path: Path, source: BinaryIO, file: Any, chunks: dict[str, list[Any]]) -> int:
-    """In bytes. A file whose rows together pass a limit is refused, whatever its footer says of them."""
+    """In bytes. Rejects a file whose actual rows exceed a limit, whatever its footer says."""
     page = _largest_shared_page(path, source, [chunk for column in chunks.values() for chunk in column])
     longest = unpacked = 0
     for title, column in chunks.items():
-        # Read as a dictionary, a repeated text stays one text. Delta encodings cannot be read so, and go in batches
-        # that are small enough even if every cell fills a shared page.
+        # Read as a dictionary, a repeated text is held once. Delta encodings cannot be read that way, so they go in
+        # batches that are small enough even if every cell fills a shared page.
         delta = any(encoding.endswith("BYTE_ARRAY") for chunk in column for encoding in chunk.encodings)
         reader = pq.ParquetFile(source, metadata=file.metadata, read_dictionary=[] if delta else [title])
         rows = 0
-        for batch in reader.iter_batches(_batch_rows(page * delta, 2**17), columns=[title], use_threads=False):
+        for batch in reader.iter_batches(_batch_rows(page if delta else 0, 2**17), columns=[title], use_threads=False):
             check_rows(path, rows := rows + batch.num_rows)
             lengths = _lengths(batch[0])
             longest = max(longest, pc.max(lengths).as_py() or 0)
@@ -76,16 +76,16 @@ def _longest_cell(path: Path, source: BinaryIO, file: Any, chunks: dict[str, lis
 
 
 def _largest_shared_page(path: Path, source: BinaryIO, chunks: list[Any]) -> int:
-    largest, unpacked, most = 0, 0, _FREE_BYTES + _MOST_COMPRESSION * path.stat().st_size
+    largest, unpacked, most = 0, 0, _ALWAYS_ALLOWED_BYTES + _MAX_COMPRESSION * path.stat().st_size
     for page in (page for chunk in chunks for page in pages(source, chunk)):
-        largest, unpacked = max(largest, page.size * page.shared), unpacked + page.size
+        largest, unpacked = max(largest, page.size if page.shared else 0), unpacked + page.size
         check_size(path, unpacked, limits.FILE_BYTES)
         check_rows(path, page.values)
-        if page.size > _WIDEST_TEXT_BYTES * (page.values + 1):
+        if page.size > _MAX_TEXT_BYTES * (page.values + 1):
             raise BadInput(f"{path} has a cell longer than the limit of {limits.TEXT_CHARACTERS:,} characters.")
         if unpacked > most:
             raise BadInput(
-                f"{path} unpacks to more than the limit of {_MOST_COMPRESSION} times its size: "
+                f"{path} unpacks to more than the limit of {_MAX_COMPRESSION} times its size: "
                 "look for a huge cell, or write it without compression."
             )
     return largest

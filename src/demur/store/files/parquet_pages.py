@@ -20,7 +20,7 @@ class Page(NamedTuple):
     """In bytes, unpacked."""
     values: int
     shared: bool
-    """Whether a text in it can stand in many rows."""
+    """Whether a text in it can be shared by many rows."""
 
 
 def pages(file: BinaryIO, chunk: Any) -> Iterator[Page]:
@@ -40,12 +40,12 @@ def pages(file: BinaryIO, chunk: Any) -> Iterator[Page]:
         except (LookupError, TypeError, RecursionError) as error:
             raise ValueError("A page's header is damaged.") from error
         place = file.tell() + stored
-        values += count * (kind != _DICTIONARY_PAGE)
+        values += 0 if kind == _DICTIONARY_PAGE else count
         yield Page(max(size, stored), count, kind == _DICTIONARY_PAGE or encoding == _DELTA_BYTE_ARRAY)
 
 
 def _struct(file: BinaryIO) -> dict[int, Any]:
-    """A struct's whole numbers and structs, by field number. Its booleans and bytes are skipped."""
+    """A struct's integers and structs, by field number. Its booleans and bytes are skipped."""
     fields: dict[int, Any] = {}
     number = 0
     while byte := file.read(1)[0]:

@@ -1,4 +1,4 @@
-"""Reading the files that users bring: tables in any form, plain text and guidelines."""
+"""Reading users' input files: tables in any format, plain text and guidelines."""
 
 import math
 import re
@@ -112,7 +112,7 @@ def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
 
 
 def keyword(cell: str | None) -> str:
-    """A word from a fixed list, whatever its letter case, width, spacing or full stop."""
+    """Normalise a cell that holds a word from a fixed list: letter case, width, spacing and a final full stop."""
     return " ".join(unicodedata.normalize("NFKC", cell or "").lower().split()).removesuffix(".")
 
 

@@ -21,6 +21,10 @@ from demur.store.files.limits import check_rows, check_size, opened, where
 SHEET_ROWS: Final = 1_048_576
 CELL_UNITS: Final = 32_767  # of UTF-16
 
+_CHUNK_BYTES: Final = 16 * 2**20
+"""More than the longest cell takes, even if every character is escaped."""
+_ALWAYS_ALLOWED_TAGS: Final = 200_000
+_TAGS_PER_BYTE: Final = 4
 _NOT_TEXT: Final = {"f": "a formula", "e": "an error", "d": "a date or time"}
 # What XML cannot carry or would change, and the underscore of text that looks like an escape.
 _NEEDS_ESCAPE: Final = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -50,7 +54,7 @@ def _find_table(path: Path, sheets: Sequence[Any], columns: Columns) -> tuple[An
         sheet.reset_dimensions()  # Some programs state a wrong size, and rows beyond it would be lost.
         for line, header in enumerate(islice(sheet.values, HEADER_SEARCH_ROWS), 1):
             titles = [title for title in header if title is not None]
-            nearest = min(nearest, titles, key=columns.misfit)
+            nearest = min(nearest, titles, key=columns.header_rank)
             if any(titles) and not columns.missing(titles):
                 tables.append((sheet, line, header))
                 break
@@ -63,7 +67,7 @@ def _find_table(path: Path, sheets: Sequence[Any], columns: Columns) -> tuple[An
 
 def _rows(path: Path, columns: Columns, sheet: Any, header_line: int, header: Sequence[object]) -> Records:
     positions = columns.positions(header, header_line)
-    unescaped = lru_cache(unescape)  # One text, stored once, can stand in every row.
+    unescaped = lru_cache(unescape)  # Every row may refer to one shared string.
     rows = sheet.iter_rows(min_row=header_line + 1, max_col=header_width(header))
     for line, cells in enumerate(rows, header_line + 1):
         if line > SHEET_ROWS:  # Empty rows count here, or one far-off cell would take hours to reach.
@@ -99,14 +103,14 @@ def write(rows: Iterable[Sequence[object]], file: BinaryIO) -> None:
 
 
 def _text_cell(sheet: Any, text: str) -> Any:
-    cell: Any = WriteOnlyCell(sheet, _fitted(text))
+    cell: Any = WriteOnlyCell(sheet, _fit_to_cell(text))
     cell.data_type = "s"
     cell.quotePrefix = True  # It stays text when someone edits it, too.
     return cell
 
 
-def _fitted(text: str) -> str:
-    """The text in Excel's escapes. If a cell cannot hold it, its start and a note that says so."""
+def _fit_to_cell(text: str) -> str:
+    """Escape the text for Excel. If it is too long for a cell, truncate it and add a note that says so."""
     keep, note = len(text), ""
     while True:
         escaped = _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text[:keep]) + note
@@ -117,17 +121,11 @@ def _fitted(text: str) -> str:
         note = f"… [{len(text) - keep:,} more characters do not fit in a cell: export to .jsonl for the whole text]"
 
 
-_CHUNK_BYTES: Final = 16 * 2**20
-"""More than the longest cell takes, even if every character is escaped."""
-_FREE_TAGS: Final = 200_000
-_TAGS_PER_BYTE: Final = 4
-
-
 def _check_archive(path: Path, file: BinaryIO) -> None:
-    """Refuse a workbook that unpacks to too many bytes, too long a text, or too many tags for its size."""
+    """Reject a workbook that unpacks to too many bytes, too long a text, or too many tags for its size."""
     archive = zipfile.ZipFile(file)
     check_size(path, sum(part.file_size for part in archive.infolist()), limits.FILE_BYTES)
-    unpacked, tags, most_tags = 0, 0, _FREE_TAGS + _TAGS_PER_BYTE * path.stat().st_size
+    unpacked, tags, max_tags = 0, 0, _ALWAYS_ALLOWED_TAGS + _TAGS_PER_BYTE * path.stat().st_size
     for part in archive.infolist():
         if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("Workbooks use no other compression, and zipfile unpacks others all at once.")
@@ -146,7 +144,7 @@ def _check_archive(path: Path, file: BinaryIO) -> None:
                     )
                 # An attribute takes about a quarter of the memory that a tag does.
                 tags += chunk.count(b"<") + chunk.count(b'="') // 4
-                if tags > most_tags:
+                if tags > max_tags:
                     raise BadInput(
                         f"{path} unpacks to more than the limit of {_TAGS_PER_BYTE} XML tags for each of its bytes: "
                         "save it again in a spreadsheet program, or as CSV."

@@ -1,4 +1,4 @@
-"""Writing files for users: whole or not at all, and readable by their owner only."""
+"""Writing files for users: atomically, and readable by their owner only."""
 
 import csv
 import io
@@ -24,8 +24,7 @@ _LINE_BREAK: Final = re.compile("[\x85\u2028\u2029]")
 
 
 def write_text(text: str, path: Path) -> None:
-    """Write UTF-8 text."""
-    with _replacing(path) as file:
+    with _output_file(path) as file:
         file.write(whole(text).encode())
 
 
@@ -36,13 +35,13 @@ def write_table(table: "pa.Table", path: Path) -> None:
     """
     if path.suffix.lower() not in _WRITERS:
         raise BadInput(f"Cannot tell a format from the name {path}: end it in one of {', '.join(_WRITERS)}.")
-    with _replacing(path) as file:
+    with _output_file(path) as file:
         _WRITERS[path.suffix.lower()](table, file)
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A private file that takes the place of `path` once it is complete."""
+    """A private file that replaces `path` once it is complete."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".demur-")
     try:
         with open(descriptor, "wb") as file:
@@ -55,7 +54,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _output_file(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"Cannot write {path}: it is a folder or a device. Name a file.")
@@ -68,7 +67,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _records(table: "pa.Table") -> Iterator[dict[str, object]]:
-    """The rows, with null for the numbers that neither JSON nor a spreadsheet has."""
+    """The rows, with null for NaN and infinity, which neither JSON nor a spreadsheet has."""
     for batch in table.to_batches(max_chunksize=1024):
         for row in batch.to_pylist():
             yield {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
