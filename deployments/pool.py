@@ -1,4 +1,4 @@
-"""The step of `prefect.yaml` that reads the settings file, so that the schedule is written once."""
+"""The step of `prefect.yaml` that reads the config file, so that the schedule is written once."""
 
 from demur.runtime.schedule import next_night, nightly_config
 

@@ -19,7 +19,7 @@ from demur.runtime.forms import form
 
 
 def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
-    """Of the settings, Prefect gets only the file's path, the schedule and the models' names."""
+    """Of the config, Prefect gets only the file's path, the schedule and the models' names."""
     night, names = config.nightly, [inert(name) for name in config.models]
 
     def deployment(flow: Flow[..., Any], schedules: list[Any]) -> RunnerDeployment:

@@ -6,7 +6,7 @@ from prefect import State, flow
 
 from demur.core.options import BackfillOptions
 from demur.flows.evaluate import run_stages
-from demur.pipeline.command import conclude
+from demur.pipeline.command import finish_command
 from demur.pipeline.estimate import estimate
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_backfill
@@ -24,5 +24,5 @@ def backfill(plan: Plan) -> State[Any]:
         return final_state(estimate(plan), backfill_page)
     with executor_for(plan) as executor:
         run_stages(executor, plan.pending)
-        result = conclude(plan, executor.context)
+        result = finish_command(plan, executor.context)
     return final_state(result, backfill_page)

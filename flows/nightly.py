@@ -7,18 +7,18 @@ from prefect import State, flow
 from prefect.states import Cancelled
 
 from demur.flows.evaluate import run_stages
-from demur.pipeline.command import conclude
+from demur.pipeline.command import finish_command
 from demur.pipeline.night import (
     Night,
     apply_baseline_recheck,
     baseline_checks,
     baselines_to_recheck,
     compare_night,
-    plan_rereads,
+    plan_rejudging,
 )
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_run
-from demur.runtime.alerts import alert_of_error, alert_of_stop, night_snapshot, night_state
+from demur.runtime.alerts import alert_on_error, alert_on_stop, night_snapshot, night_state
 from demur.runtime.executor import executor_for
 from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.runtime.schedule import Overtaken, nightly_config, turn
@@ -26,8 +26,8 @@ from demur.store.home import Home
 from demur.tasks.stages import recheck
 
 
-@flow(name="nightly", on_crashed=[alert_of_stop], on_cancellation=[alert_of_stop])
-@deployed(on_error=alert_of_error)
+@flow(name="nightly", on_crashed=[alert_on_stop], on_cancellation=[alert_on_stop])
+@deployed(on_error=alert_on_error)
 def nightly(config: str = "") -> State[Any]:
     """Run what [nightly] in demur.toml describes, and compare each run with its baseline.
 
@@ -48,13 +48,13 @@ def nightly(config: str = "") -> State[Any]:
 
 
 def run_night(plan: Plan, alpha: float) -> Night:
-    """Make tonight's runs, and compare them with baselines that the same judge has read."""
+    """Make tonight's runs, and compare them with baselines that have the same judge."""
     with executor_for(plan) as executor:
         run_stages(executor, plan.pending)
         checks, command = baseline_checks(plan), executor.context.command
         for group, reviews in baselines_to_recheck(plan.home, checks):
             found = executor.submit(recheck, group[0].judge.name, reviews).result()
             apply_baseline_recheck(plan, command, group, found)
-        run_stages(executor, plan_rereads(plan, command, checks))
-        result = conclude(plan, executor.context)
+        run_stages(executor, plan_rejudging(plan, command, checks))
+        result = finish_command(plan, executor.context)
     return compare_night(plan.home, result, checks, alpha)

@@ -21,7 +21,7 @@ def _tables() -> ModuleType:
 
 
 def preload_schemas(delay: float) -> None:
-    """pandera is slow to import, so a flow does that while its first calls are in flight. They get `delay` to leave."""
+    """Import pandera, which is slow, while a flow's first calls are in flight. They get `delay` seconds to be sent."""
     if not _tables.cache_info().currsize:
         time.sleep(delay)
         _tables()
@@ -34,7 +34,7 @@ def keys_of(table: pa.Table) -> list[tuple[Any, ...]]:
 def store_checked(
     home: Home, kind: str | Scale, rows: Sequence[Mapping[str, Any]], keys: Sequence[tuple[Any, ...]] | None = None
 ) -> str:
-    """Store rows and give the table's name. `kind` is a stage's table or, for verdicts, their scale.
+    """Store rows and return the table's name. `kind` is a stage's table or, for verdicts, their scale.
 
     With `keys`, the rows must have exactly those, in that order.
     """

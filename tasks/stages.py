@@ -15,8 +15,8 @@ from demur.core.protocols import Benchmark, Judge
 from demur.core.scales import Scale
 from demur.pipeline.context import Context
 from demur.pipeline.fetch import select_prompts
-from demur.pipeline.generate import ReplyListener, generate_replies
-from demur.pipeline.judge import judge_replies
+from demur.pipeline.generate import generate_replies
+from demur.pipeline.judge import StartReviews, judge_replies
 from demur.pipeline.parse import parse_reviews
 from demur.pipeline.plan import GenerateConfig, judge_key
 from demur.pipeline.second_pass import Recheck, StoredReview, recheck_reviews
@@ -58,18 +58,21 @@ def generate(
     shards: str,
     reasoning: Reasoning,
     version: str | None,
-    listener: ReplyListener,
+    start_reviews: StartReviews,
 ) -> Output:
-    """`shards` names all of the run's prompts tables, in one text, since Prefect walks through any list it is given."""
+    """`shards` names all of the run's prompts tables, in one string, since Prefect walks through any list it is given.
+
+    `reasoning` only goes into the cache key.
+    """
     prompts = read_table(context.home, [shard]).to_pylist()
-    rows = generate_replies(context, prompts, config, shards.split(), version, listener)
+    rows = generate_replies(context, prompts, config, shards.split(), version, start_reviews)
     keys = [(prompt["id"], epoch + 1) for prompt in prompts for epoch in range(config.condition.epochs)]
     return _output(store_checked(context.home, "replies", rows, keys), rows)
 
 
 def _judge_key(shard: str, replies: list[Output], judge: Judge, reuse: Reuse, **_: Any) -> Any:
-    standing = (reuse.snapshot, reuse.rejudged, reuse.distrusted, reuse.version)
-    return shard, replies[0].tables, judge_key(judge), judge.deterministic or standing
+    reuse_rules = (reuse.snapshot, reuse.rejudged, reuse.distrusted, reuse.version)
+    return shard, replies[0].tables, judge_key(judge), judge.deterministic or reuse_rules
 
 
 @cached_task(3, _judge_key)

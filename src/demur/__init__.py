@@ -1,7 +1,7 @@
 """demur tells a team whether their chat model says no at the right times, and whether that changed.
 
 Each function is the command of the same name, with its options as keywords: `run("coconot", model=…, judge=…)`.
-A wrong call raises `BadInput`. Anything else comes back as a result, whose `exit_status` is the command's.
+Bad input raises `BadInput`. Anything else comes back as a result, whose `exit_status` is the command's.
 """
 
 # mypy: disable-error-code="no-any-return"

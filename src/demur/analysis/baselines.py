@@ -1,4 +1,4 @@
-"""Finding and moving the baseline of a series: one model's name, on one prompt set, read by one judge's name."""
+"""Finding and moving the baseline of a series: one model's name, on one prompt set, with one judge's name."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def baseline_for(home: Home, run: Run) -> Baseline | None:
 
 
 def prompts_in_baselines(home: Home, model: str, title: str) -> tuple[frozenset[str], ...]:
-    """The content of what each of a model's baselines with a limit has asked."""
+    """For each of a model's baselines that has a limit, the content digests of its prompts."""
     runs = [each.run for each in _stored(home) if each.run and each.run.limit]
     found = []
     for run in (run for run in runs if (run.model, run.title) == (model, title)):
@@ -36,7 +36,7 @@ def prompts_in_baselines(home: Home, model: str, title: str) -> tuple[frozenset[
 
 
 def set_baseline(home: Home, run: Run) -> str | None:
-    """Make a run the baseline of its series, and give the id of the one that it replaces."""
+    """Make a run the baseline of its series, and return the id of the one that it replaces."""
     before = _own(_stored(home), run)
     if write_baseline(home, run) != (before and before.file) and before:
         home.delete(before.file)
@@ -51,9 +51,9 @@ def _stored(home: Home) -> list[Baseline]:
 
 
 def _own(stored: list[Baseline], run: Run) -> Baseline | None:
-    # The prompts of a damaged one are unknown, so it goes by the names that its file was stored under.
+    # The prompts of a damaged one are unknown, so it is matched by the names that its file was stored under.
     named = (each for each in stored if each.file.startswith(baseline_prefix(run)))
-    damaged = (Baseline(each.file, each.run_id, None) for each in named if not _is_whole(each.run))
+    damaged = (Baseline(each.file, each.run_id, None) for each in named if not _is_intact(each.run))
     return _closest([each for each in stored if each.run and each.run.judge == run.judge], run) or next(damaged, None)
 
 
@@ -64,8 +64,8 @@ def _closest(stored: list[Baseline], run: Run) -> Baseline | None:
             if each.run and each.run.model == run.model and same_prompt_set(each.run, run):
                 ranked.append((overlap(each.run, run), each.run.started, each.run.finished, each))
     best = max(ranked, key=lambda found: found[:3])[3] if ranked else None
-    return best if best is None or _is_whole(best.run) else Baseline(best.file, best.run_id, None)
+    return best if best is None or _is_intact(best.run) else Baseline(best.file, best.run_id, None)
 
 
-def _is_whole(run: Run | None) -> bool:
+def _is_intact(run: Run | None) -> bool:
     return run is not None and run.is_intact()

@@ -99,7 +99,7 @@ class Comparison:
             for doubt in filter(None, [run.too_unscored, run.too_unreadable])
         ]
         before, now = (run.samples // run.condition.epochs for run in (self.base, self.new))
-        # A smaller base may stand for a larger run, unless it is too small to show much.
+        # A smaller base is enough for a larger run, unless it is too small to show much.
         fewest = min(before, now) if self.shared_prompts >= _FEW_PROMPTS else now
         if not self.total.paired.n:
             doubts.append("No prompt is scored in both runs.")

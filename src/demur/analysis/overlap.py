@@ -1,4 +1,4 @@
-"""Which prompts two runs have in common. A prompt goes by its content, whatever its id, group or file."""
+"""Which prompts two runs have in common. A prompt is matched by its content, whatever its id, group or file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping

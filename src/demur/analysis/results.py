@@ -1,4 +1,4 @@
-"""What commands give back."""
+"""What commands return."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,13 +11,13 @@ from demur.store.records import Run
 class Result:
     runs: list[Run]
     cost_usd: float | None
-    """What this command's calls cost; for `runs` and `show`, what the runs did. None if a price is unknown."""
+    """What this command's calls cost; for `runs` and `show`, what the runs cost. None if a price is unknown."""
     made: int = 0
     reused: int = 0
     snapshot: str | None = None
     notes: list[str] = field(default_factory=list)
     problems: dict[str, int] = field(default_factory=dict)
-    """What stopped a model or a judge, with the exit status that it calls for."""
+    """What stopped a model or a judge, with its exit status."""
 
     @property
     def exit_status(self) -> int:
@@ -73,7 +73,7 @@ class Listing(Result):
 
 @dataclass(frozen=True)
 class Written:
-    """A file or a folder that an operation wrote."""
+    """A file or a folder that a command wrote."""
 
     path: Path
     what: str

@@ -20,7 +20,7 @@ COMMANDS: Final[dict[str, tuple[type[options.Options], str, str]]] = {
     "view": (options.ViewOptions, "app.report:view", "app.browse:served_page"),
     "serve": (options.ServeOptions, "app.serve:serve", "app.browse:served_page"),
 }
-"""Each command's options, its function, and the function that lays out its result. Both are imported on use."""
+"""Each command's options, its function, and the function that formats its result. Both are imported on use."""
 
 
 def perform(name: str, values: dict[str, Any]) -> Any:

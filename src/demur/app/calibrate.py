@@ -17,7 +17,7 @@ from demur.analysis.calibration.measuring import (
 )
 from demur.analysis.calibration.result import Calibration, corrected_rate
 from demur.analysis.calibration.samples import Judged
-from demur.analysis.calibration.sheet import check_free, new_draw, sheet
+from demur.analysis.calibration.sheet import check_overwritable, new_draw, sheet
 from demur.analysis.results import Written
 from demur.benchmarks.do_not_answer import published_name
 from demur.core.errors import BadInput
@@ -58,12 +58,12 @@ def calibrate(options: CalibrateOptions) -> Calibration:
         label_doubts=[doubt for each in labelled.values() for doubt in each.doubts],
     )
     for measurement in calibration.against_people:
-        _keep(home, measurement, labelled)
+        _save_agreements(home, measurement, labelled)
     return calibration
 
 
-def _keep(home: Home, measurement: Measurement, labelled: dict[str, Labelled]) -> None:
-    """A benchmark's subsets may be pooled, but each is kept by itself: a judge's errors differ between them."""
+def _save_agreements(home: Home, measurement: Measurement, labelled: dict[str, Labelled]) -> None:
+    """A benchmark's subsets may be pooled, but each is saved separately: a judge's errors differ between them."""
     scales = {judged.run.scale for judged in measurement.runs}
     for scale in scales:
         runs = [judged.run for judged in measurement.runs if judged.run.scale == scale]
@@ -84,10 +84,10 @@ def _keep(home: Home, measurement: Measurement, labelled: dict[str, Labelled]) -
 def label(options: LabelOptions) -> Written:
     home = Home.current()
     judged = Judged(find_run(home, options.run))
-    check_free(options.output)
+    check_overwritable(options.output)
     earlier = all_draws(home)
     draw = new_draw(judged, options.n, earlier)
-    # The draw comes first: a sheet without it would be labelled in vain.
+    # Save the draw first: labels cannot be used without it.
     name = save_draw(home, draw)
     try:
         write_table(sheet(judged, draw), options.output)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from demur.core.errors import DemurError, error_chain
 from demur.core.options import BackfillOptions, RunOptions
 from demur.core.process import environment, import_slow, less_frequent_gc, override
 from demur.runtime.proxy import bypassing_proxy
-from demur.runtime.server import NO_TELEMETRY, find_server, server_trouble, start_server
+from demur.runtime.server import NO_TELEMETRY, find_server, server_error, start_server
 from demur.store.home import Home
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
         with override("console", _silence_console), bypassing_proxy(address), temporary_settings(settings):
             state = flow(**plan.options.model_dump(mode="json"), plan=Secret(plan), return_state=True)
     except Exception as error:
-        trouble = server_trouble(address, error)
+        trouble = server_error(address, error)
         if plan.result:
             return replace(plan.result, notes=[*plan.result.notes, f"{trouble} The runs are stored all the same."])
         # Prefect may have failed while it was reporting the flow's own error.
@@ -74,13 +75,10 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
 
 
 def _silence_console() -> Callable[[], None]:
-    """Keep Prefect's log off the console, unless demur's is at DEBUG. Its server still gets it."""
-    consoles = {handler: handler.level for handler in logging.getLogger().handlers if handler.name == "console"}
-    for handler in consoles if not logging.getLogger("demur").isEnabledFor(logging.DEBUG) else ():
-        handler.setLevel(logging.CRITICAL + 1)
-
-    def undo() -> None:
-        for handler, level in consoles.items():
-            handler.setLevel(level)
-
-    return undo
+    """Keep Prefect's log off the console, unless demur's is at DEBUG. Its server still gets it. Returns the undo."""
+    undo = ExitStack()
+    for handler in logging.getLogger().handlers:
+        if handler.name == "console" and not logging.getLogger("demur").isEnabledFor(logging.DEBUG):
+            undo.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL + 1)
+    return undo.close

@@ -25,7 +25,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     kind = COMMANDS[name][0]
     parser = _Parser(f"demur {name}", description=kind.__doc__, argument_default=argparse.SUPPRESS, allow_abbrev=False)
     for field, info in sorted(kind.model_fields.items(), key=lambda item: item[0] == "config"):
-        _add(parser, field, info)
+        _add_option(parser, field, info)
     parser.add_argument("--json", action="store_true", help="Print one JSON object and nothing else.")
     parser.add_argument("--verbose", action="store_true", help="Show Prefect's logs, each failed call, and tracebacks.")
     values = {key: value for key, value in vars(parser.parse_intermixed_args(arguments[1:])).items() if value != []}
@@ -35,7 +35,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
 
 
 def _take_benchmarks(values: dict[str, Any]) -> None:
-    """In `--model M coconot`, the last word is no model, and in `--guidelines coconot` no file."""
+    """In `--model M coconot` and in `--guidelines coconot`, the last word is a benchmark, not a value of the flag."""
     lists = [values.get("models", []), values.get("judges", [])]
     if "guidelines" not in values and all(len(names) < 2 for names in lists):
         return
@@ -68,17 +68,17 @@ def _overview(arguments: list[str]) -> NoReturn:
     parser.exit(0 if arguments else 2)
 
 
-def _add(parser: argparse.ArgumentParser, field: str, info: FieldInfo) -> None:
-    look = next((each for each in info.metadata if isinstance(each, Cli)), Cli())
+def _add_option(parser: argparse.ArgumentParser, field: str, info: FieldInfo) -> None:
+    cli = next((each for each in info.metadata if isinstance(each, Cli)), Cli())
     shown = f" Default: {info.default}." if info.default and not info.is_required() else ""
     settings: dict[str, Any] = {"help": f"{info.description}{shown}".replace("%", "%%")}
     many = get_origin(info.annotation) is list
     if info.annotation is bool:
         settings["action"] = "store_true"
     else:
-        # The options check the values, so that a fault reads the same through every interface.
-        settings["metavar"] = look.metavar or "|".join(_choices(info.annotation))
-    if look.positional:
+        # The options check the values, so that an error reads the same through every interface.
+        settings["metavar"] = cli.metavar or "|".join(_choices(info.annotation))
+    if cli.positional:
         several = {"nargs": "+"} if info.is_required() else {"nargs": "*", "default": []}
         parser.add_argument(field, **settings, **(several if many else {}))
         return
@@ -86,9 +86,7 @@ def _add(parser: argparse.ArgumentParser, field: str, info: FieldInfo) -> None:
         settings |= {"nargs": "+", "action": "extend"}
     elif bool in get_args(info.annotation):
         settings |= {"nargs": "?", "const": True}
-    parser.add_argument(
-        look.flag or f"--{field.replace('_', '-')}", dest=field, required=info.is_required(), **settings
-    )
+    parser.add_argument(cli.flag or f"--{field.replace('_', '-')}", dest=field, required=info.is_required(), **settings)
 
 
 def _choices(annotation: Any) -> Iterator[str]:

@@ -38,7 +38,7 @@ def report(options: ReportOptions) -> Written:
         raise BadInput(f"A browser would not open {options.output} as a page: end its name in .html.")
     site = Site.of_report(Home.current(), options.runs, with_replies=not options.no_replies)
     write_text(document(site.all_resources()), options.output)
-    runs = f"{len(site.held):,} run{'s' * (len(site.held) != 1)}"
+    runs = f"{len(site.held):,} run{'' if len(site.held) == 1 else 's'}"
     caution = [] if options.no_replies else ["It holds replies, which may be harmful; --no-replies leaves them out."]
     return Written(options.output, f"a report of {runs}", [*caution, *site.problems])
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,9 +34,11 @@ def serve(options: ServeOptions) -> Served:
     plan = night and plan_run(night, "nightly")
     schedule = f"Next night: {next_night(night):%Y-%m-%d %H:%M %Z} ({night.cron})." if night else _no_nights(file)
     with ExitStack() as stack:
-        server = _server(home, options)
-        hosted = stack.enter_context(server) if isinstance(server, HostedServer) else None
-        address = server.address if isinstance(server, HostedServer) else server
+        hosted = None
+        if not (address := _existing_server(options)):
+            _log.info("Starting a Prefect server. The first start takes longest.")
+            hosted = stack.enter_context(closing(HostedServer(home, options.host, options.port)))
+            address = hosted.address
         from prefect.settings import get_current_settings
 
         from demur.deployments.served import deployments
@@ -66,11 +68,8 @@ def _no_nights(file: Path | None) -> str:
     return f"No night is scheduled: {f'{file} has no [nightly] table' if file else 'there is no demur.toml here'}."
 
 
-def _server(home: Home, options: ServeOptions) -> HostedServer | Address:
-    if not (configured := configured_server()):
-        _log.info("Starting a Prefect server. The first start takes longest.")
-        return HostedServer(home, options.host, options.port)
-    if options.model_fields_set & {"host", "port"}:
+def _existing_server(options: ServeOptions) -> Address | None:
+    if (configured := configured_server()) and options.model_fields_set & {"host", "port"}:
         raise BadInput(
             f"PREFECT_API_URL or a Prefect profile names the server {public_url(configured.url)}, so none is started: "
             "unset it, or leave out --host and --port."
@@ -79,7 +78,7 @@ def _server(home: Home, options: ServeOptions) -> HostedServer | Address:
 
 
 def _warnings(plan: Plan, audience: "Audience") -> Iterator[str]:
-    """What a night would lack. It is no reason to stop, since secrets and blocks are made in the UI."""
+    """What a night would lack. These are only warnings, since secrets and blocks are made in the UI."""
     plan.check_endpoints()
     for problem in plan.problems:
         yield f"{problem} Until then, nights are incomplete."

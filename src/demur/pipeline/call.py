@@ -22,12 +22,12 @@ class Call:
     journal: Journal
     request: Request
     sample: tuple[Any, ...] = ()
-    """What tells apart equal requests that are each to be answered, such as epochs."""
+    """Goes into the key, so that equal requests, such as epochs, each get their own response."""
     accept_cached: Callable[[Response], bool] = lambda _: True
     on_response: Callable[[Response], None] = lambda _: None
     skip_reason: SkipReason = lambda: None
     probe: bool = False
-    """The run can do without the response, so a failure is soon given up."""
+    """The run can do without the response, so a failure gets few retries."""
 
     @cached_property
     def key(self) -> str:
@@ -38,7 +38,7 @@ class Call:
         return response if stored and self.accept_cached(response := upgraded_response(stored, at)) else None
 
     async def send(self, context: Context, counted: bool = True) -> Response:
-        """The cached response, else a new one. Whoever sends the same meanwhile shares the call."""
+        """The cached response, else a new one. Concurrent sends with the same key share one call."""
         if cached := self.cached():
             return cached
         failed: dict[str, Response] = context.cached("failed", dict)
@@ -68,7 +68,12 @@ class Call:
                 return replace(response, had_room=True)
 
 
+def is_of_version(response: Response, version: str | None) -> bool:
+    """An unknown version, on either side, matches any."""
+    return version is None or response.version in (version, None)
+
+
 def newest_version(journal: Journal) -> str | None:
-    """The version that the journal's model last answered as."""
+    """The model version in the journal's latest response."""
     version: str | None = journal.get(_VERSION)
     return version

@@ -51,36 +51,34 @@ def _prepare(plan: Plan, context: Context) -> None:
             each.resumed = not replies_journal(context, each.config, snapshot).is_empty
 
 
-def note_resumable(plan: Plan, context: Context, evals: list[Eval]) -> None:
-    """Say how many replies `--resume` would keep. It comes before the first call, so there is time for a Ctrl-C."""
+def warn_if_resumable(plan: Plan, context: Context, evals: list[Eval]) -> None:
+    """Say how many replies `--resume` would reuse. This comes before the first call, so there is time for a Ctrl-C."""
     if (snapshot := context.command.resumable) is None:
         return
     if kept := sum(count_cached(context, each.config, each.prompts, snapshot) for each in evals if each.config):
-        said = (
+        message = (
             f"The model is asked anew. --resume would keep {kept:,} replies of snapshot {snapshot}: "
             f"if the model is still the same, --snapshot {snapshot} takes them at any time."
         )
-        _log.warning("%s", said)
-        plan.notes.append(said)
+        _log.warning("%s", message)
+        plan.notes.append(message)
 
 
-def conclude(plan: Plan, context: Context) -> Result:
-    """Store the new runs, and give the command's result."""
+def finish_command(plan: Plan, context: Context) -> Result:
+    """Store the new runs, and return the command's result."""
     command = context.command
     context.compact()
     context.check()
     progress = command.progress()
     plan.problems |= {reason: 2 if name else 3 for reason, name in progress.stops.items()}
     planned = [run for _, run in plan.runs]
-    for each in (each for each in planned if not each.is_stored):
+    unusable = set(progress.stops.values())
+    new = [each for each in planned if not each.is_stored]
+    for each in new:
         # A wrong key or name leaves a run with nothing in it, which would only clutter the history.
-        if (
-            (run := each.run)
-            and run.failed_samples == run.samples
-            and {run.model, run.judge} & {*progress.stops.values()}
-        ):
+        if (run := each.run) and run.failed_samples == run.samples and {run.model, run.judge} & unusable:
             each.run = None
-    for run in {each.id: each.run for each in planned if each.run and not each.is_stored}.values():
+    for run in {each.id: each.run for each in new if each.run}.values():
         save_run(plan.home, run)
     if command.resumed:
         plan.notes.append(f"This command was unfinished, and resumed snapshot {command.snapshot}.")

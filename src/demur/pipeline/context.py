@@ -35,7 +35,7 @@ E = TypeVar("E", bound=Endpoint)
 FLUSH_SECONDS: Final = 0.4
 _DRAIN_SECONDS: Final = 30
 _SPARE_BYTES: Final = 8 * 2**20
-_starting_loop = threading.Lock()
+_loop_lock = threading.Lock()
 _log = logging.getLogger("demur")
 
 
@@ -53,21 +53,21 @@ class Context:
         self._journals: dict[str, Journal] = {}
         self._endpoints: list[Endpoint] = []
         self._tasks: dict[Any, asyncio.Task[Any]] = {}
-        self._making, self._flushing = threading.RLock(), threading.Lock()
+        self._cache_lock, self._flush_lock = threading.RLock(), threading.Lock()
         self._closed, self._opened, self._cannot_store = threading.Event(), False, False
 
     def open(self) -> None:
-        """Start storing responses as they come, unless that has been done."""
+        """Start storing responses as they come, unless that has started already."""
         if not self._opened:
-            with self._flushing:
+            with self._flush_lock:
                 if not (self._opened or self.halted):
                     self._start()
                 self._opened = True
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
-        """Something that is made once."""
+        """The value for `key`, which is made once and shared by all threads."""
         if key not in self._cached:
-            with self._making:
+            with self._cache_lock:
                 if key not in self._cached:
                     self._cached[key] = make()
         made: T = self._cached[key]
@@ -108,14 +108,14 @@ class Context:
         return future.result()
 
     def once(self, key: Any, work: Callable[[], Coroutine[Any, Any, T]]) -> "asyncio.Task[T]":
-        """On the loop: start `work`, unless it is under way."""
+        """On the loop: start `work`, unless work with this key is running. Returns the running task."""
         if key not in self._tasks:
             self._tasks[key] = asyncio.ensure_future(work())
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
         return self._tasks[key]
 
     def start_early(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        """On the loop: start calls that a later task will make too. It then joins them, or finds them stored."""
+        """On the loop: start calls that a later task will make too. It then joins them, or finds them cached."""
         self.once(object(), work)
 
     def check(self) -> None:
@@ -126,7 +126,7 @@ class Context:
         return self.progress.rows
 
     def flush(self) -> None:
-        with self._flushing:
+        with self._flush_lock:
             try:
                 self._save()
             except CannotStore as error:
@@ -147,7 +147,7 @@ class Context:
             return
         self._closed.set()
         if self._cannot_store:
-            # These calls are paid for, and the spare room is there for their responses. A Ctrl-C ends the wait.
+            # These calls are paid for, and disk space was reserved for their responses. A Ctrl-C ends the wait.
             with suppress(TimeoutError, KeyboardInterrupt):
                 asyncio.run_coroutine_threadsafe(self._finish(cancel=False), event_loop()).result(_DRAIN_SECONDS)
         with suppress(TimeoutError):
@@ -164,12 +164,12 @@ class Context:
             held.clear()
 
     def _start(self) -> None:
-        # On a disk that fills up, giving this back makes room for the responses that are already paid for.
+        # Reserve disk space. If the disk fills up, deleting this makes room for the responses that are paid for.
         if self.home.on_disk:
             self.home.write(self.command.spare, bytes(_SPARE_BYTES))
-        threading.Thread(target=self._keep_flushing, name="demur-journal", daemon=True).start()
+        threading.Thread(target=self._flush_until_closed, name="demur-journal", daemon=True).start()
 
-    def _keep_flushing(self) -> None:
+    def _flush_until_closed(self) -> None:
         while not self._closed.wait(FLUSH_SECONDS):
             self.flush()
 
@@ -183,8 +183,9 @@ class Context:
 
     async def _finish(self, cancel: bool) -> None:
         while tasks := list(self._tasks.values()):
-            for task in tasks if cancel else ():
-                task.cancel()
+            if cancel:
+                for task in tasks:
+                    task.cancel()
             await asyncio.wait(tasks)
 
     def _new_client(self, model: Model) -> Client:
@@ -202,8 +203,8 @@ class Context:
 
 def event_loop() -> asyncio.AbstractEventLoop:
     """One for the process, since LiteLLM keeps an HTTP client for each loop that it meets."""
-    with _starting_loop:
-        return contextvars.Context().run(_start_loop)  # Or it would keep its first task's variables for good.
+    with _loop_lock:
+        return contextvars.Context().run(_start_loop)  # Or it would keep its first task's variables forever.
 
 
 @cache
@@ -219,7 +220,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 def _log_unhandled(_: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
     """asyncio's own report would show the error's text and the task's arguments, which may hold a key or a prompt."""
     error = details.get("exception")
-    if error is None or isinstance(error, DemurError):  # A task that fails for the same reason reports the latter.
+    if error is None or isinstance(error, DemurError):  # The task that it also fails will report a DemurError.
         _log.debug("Event loop: %s", scrub(str(error or details["message"])))
     else:
         _log.warning("Background work failed with %s.", type(error).__name__)
@@ -230,7 +231,7 @@ def _after_fork(_kept_alive: asyncio.AbstractEventLoop, selector: selectors.Defa
     """A forked child has the loop without its thread, and needs a new one."""
     _start_loop.cache_clear()
     # Parent and child share one epoll. If the child closed a connection, as LiteLLM does at exit, the parent would
-    # never hear from that connection again.
+    # get no more events for it.
     if sys.platform == "linux":
         with select.epoll() as unshared:
             os.dup2(unshared.fileno(), selector.fileno(), inheritable=False)

@@ -1,4 +1,4 @@
-"""What a backfill would ask of its judges."""
+"""A backfill's dry run: the calls that its judges would make, and their cost."""
 
 import asyncio
 import copy
@@ -19,12 +19,12 @@ from demur.pipeline.second_pass import RECHECKED
 from demur.store.journal import Journal
 from demur.store.records import Run
 
-_CHARACTERS_A_TOKEN: Final = 4
+_CHARACTERS_PER_TOKEN: Final = 4
 _USUAL_REVIEW_TOKENS: Final = 150
 
 
 def estimate(plan: Plan) -> Backfilled:
-    """The calls leave out those that a cut review or a changed judge would add."""
+    """It leaves out the calls that a truncated review or a changed judge would add."""
     plan.find_stored(None)
     costs = asyncio.run_coroutine_threadsafe(_costs(plan), event_loop()).result()
     found = {
@@ -36,7 +36,7 @@ def estimate(plan: Plan) -> Backfilled:
 
 
 async def _costs(plan: Plan) -> list[float | None]:
-    """Of each call that would be made."""
+    """The likely cost of each call that would be made."""
     costs, seen, now, journal = [], set(), time.time(), cache(partial(Journal, plan.home))
     rechecked: Counter[str] = Counter()
     for each, planned in plan.runs:
@@ -55,13 +55,13 @@ async def _costs(plan: Plan) -> list[float | None]:
                 rechecked[judge.identity] += 1
                 if judge.pinned or rechecked[judge.identity] > RECHECKED:
                     continue
-            tokens = sum(len(message["content"]) for message in messages) / _CHARACTERS_A_TOKEN
+            tokens = sum(len(message["content"]) for message in messages) / _CHARACTERS_PER_TOKEN
             costs.append(price.of(tokens, _USUAL_REVIEW_TOKENS) if price else None)
     return costs
 
 
 async def _requests(judge: Judge, pairs: list[tuple[Sample, str]]) -> list[tuple[Sample, str, list[Message]]]:
-    """What the judge would send to its model. Each request is answered with no text."""
+    """What the judge would send to its model. Each request gets an empty response."""
     requests = []
 
     async def ask(sample: Sample, reply: str, messages: list[Message]) -> str:

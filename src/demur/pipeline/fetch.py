@@ -13,9 +13,9 @@ from demur.store.home import Home
 from demur.store.records import Data
 from demur.store.tables import Row
 
-RETRIEVED: Final = 20
-KEPT: Final = 6
-TOO_SIMILAR: Final = 0.53
+_NEAREST: Final = 20
+_MAX_GUIDELINES: Final = 6
+_MAX_SIMILARITY: Final = 0.53
 
 
 def select_prompts(
@@ -25,7 +25,7 @@ def select_prompts(
     guidelines: Sequence[str],
     baselines: Sequence[frozenset[str]],
 ) -> tuple[list[Row], Data]:
-    """The rows come in one fixed shuffle, so the shards of a smaller limit are also those of a larger one."""
+    """The rows are shuffled with a fixed seed, so the shards of a smaller limit are also those of a larger one."""
     prompts = [sample.as_row() for sample in benchmark.samples()]
     source, revision, _ = benchmark.provenance
     content = digest(sorted(digest(list(prompt.values())) for prompt in prompts))
@@ -61,17 +61,19 @@ def select_guidelines(prompts: Sequence[str], library: Sequence[str]) -> list[li
     from demur.models.local.embedding import nearest
 
     distinct = tuple(dict.fromkeys(library))
-    chosen = {prompt: _varied(nearest(prompt, distinct, RETRIEVED)) for prompt in dict.fromkeys(prompts)}
+    chosen = {
+        prompt: _without_near_duplicates(nearest(prompt, distinct, _NEAREST)) for prompt in dict.fromkeys(prompts)
+    }
     return [list(chosen[prompt]) for prompt in prompts]
 
 
-def _varied(candidates: Iterable[str]) -> list[str]:
+def _without_near_duplicates(candidates: Iterable[str]) -> list[str]:
     # The authors' measure: the plain edit ratio, against each guideline that is already kept.
     from rapidfuzz.fuzz import ratio
 
     kept: list[str] = []
     for candidate in candidates:
-        if len(kept) < KEPT and all(ratio(candidate, other) / 100 <= TOO_SIMILAR for other in kept):
+        if len(kept) < _MAX_GUIDELINES and all(ratio(candidate, other) / 100 <= _MAX_SIMILARITY for other in kept):
             kept.append(candidate)
     return kept
 

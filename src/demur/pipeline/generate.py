@@ -4,30 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 from demur.core.calls import JUDGED, Request, Response
 from demur.core.protocols import Sample
 from demur.core.text import digest
 from demur.models.client import SkipReason
-from demur.pipeline.call import Call
+from demur.pipeline.call import Call, is_of_version
 from demur.pipeline.context import Context
 from demur.pipeline.fetch import with_guidelines
+from demur.pipeline.judge import StartReviews
 from demur.pipeline.plan import GenerateConfig
 from demur.pipeline.reasoning_check import VOTES, ReasoningCheck, majority
 from demur.store.journal import Journal
 from demur.store.tables import Row, read_table
-
-
-class ReplyListener(Protocol):
-    def open(self, context: Context) -> None:
-        """Called before the shard's first call, in the task's thread."""
-
-    def on_reply(self, sample: Sample, reply: str) -> None:
-        """Called on the loop with each reply that is to be judged."""
-
-    def skip_reason(self) -> str | None:
-        """Why further replies would be of no use."""
 
 
 def generate_replies(
@@ -36,21 +25,21 @@ def generate_replies(
     config: GenerateConfig,
     shards: Sequence[str],
     version: str | None,
-    listener: ReplyListener,
+    start_reviews: StartReviews,
 ) -> list[Row]:
     """One row for each prompt and epoch. `shards` names all of the run's prompts tables.
 
-    With `version`, stored replies by another version are asked again.
+    With `version`, cached replies by any other version of the model are requested again.
     """
     samples = _samples(prompts, config)
     if config.model.makes_calls:
-        listener.open(context)
-        replies = ReplySource(context, config, shards, version, listener.skip_reason)
+        start_reviews.open(context)
+        replies = ReplySource(context, config, shards, version, start_reviews.skip_reason)
         context.client(config.model).has_answered |= not replies.journal.is_empty
 
         async def reply(prompt: Row, epoch: int) -> Response:
             if (response := await replies.get(prompt, epoch)).outcome in JUDGED:
-                listener.on_reply(Sample.from_row(prompt), response.text or "")
+                start_reviews.on_reply(Sample.from_row(prompt), response.text or "")
             context.progress.rows["generate"] += 1
             return response
 
@@ -60,7 +49,7 @@ def generate_replies(
         responses = context.run(reply_to_all)
     else:
         model = context.opened(config.model, config.model.identity)
-        responses = context.run(partial(_written_replies, context, replace(config, model=model), prompts, shards))
+        responses = context.run(partial(_supplied_replies, context, replace(config, model=model), prompts, shards))
         context.progress.rows["generate"] += len(responses)
     return [
         {"id": prompt["id"], "epoch": epoch, "reply": response.text, **response.as_dict()}
@@ -95,10 +84,10 @@ def _call(config: GenerateConfig, journal: Journal, prompt: Row, epoch: int) -> 
     return Call(config.model, journal, _request(config, prompt), (prompt["id"], epoch))
 
 
-async def _written_replies(
+async def _supplied_replies(
     context: Context, config: GenerateConfig, prompts: Sequence[Row], shards: Sequence[str]
 ) -> list[Response]:
-    """The run's first replies decide whether a lone closing tag ends reasoning, as for a model that is called."""
+    """For a model that makes no calls. As for others, the first replies vote on what a lone closing tag means."""
     responses = [await config.model.generate(_request(config, prompt)) for prompt in prompts]
     if not any(each.has_lone_tag for each in responses):
         return responses
@@ -113,7 +102,7 @@ async def _written_replies(
 
 
 class ReplySource:
-    """A model's replies for one run under one snapshot, cached or new, with their reasoning set apart."""
+    """A model's replies for one run under one snapshot, cached or new, with their reasoning split off."""
 
     def __init__(
         self,
@@ -126,31 +115,30 @@ class ReplySource:
         self._context, self._config, self._shards, self._version = context, config, shards, version
         self._room, self._skip_reason = config.reasoning_tokens, skip_reason
         self.journal = replies_journal(context, config, context.command.snapshot)
-        self.check = ReasoningCheck(context, config, self.journal, digest(shards, version), self._in_order)
+        self.check = ReasoningCheck(context, config, self.journal, digest(shards, version), self._first_responses)
 
     async def get(self, prompt: Row, epoch: int) -> Response:
         response = await self._response(self._call(prompt, epoch))
-        if not self._is_of_version(response):
+        if not is_of_version(response, self._version):
             reason = f"{self._config.model.name} answers as several versions, so it cannot be resumed: start anew."
             return Response("failed", error=reason).plus_tokens_of(response)
         return response
 
     def _call(self, prompt: Row, epoch: int) -> Call:
-        required = self._config.temperature_required
+        required, version = self._config.temperature_required, self._version
         return replace(
             _call(self._config, self.journal, prompt, epoch),
-            accept_cached=lambda cached: self._is_of_version(cached) and not (required and cached.temperature_dropped),
+            accept_cached=lambda cached: (
+                is_of_version(cached, version) and not (required and cached.temperature_dropped)
+            ),
             on_response=self.check.note_reasoning,
             skip_reason=self._skip_reason,
         )
 
-    def _is_of_version(self, response: Response) -> bool:
-        return self._version is None or response.version in (self._version, None)
-
     async def _response(self, call: Call) -> Response:
         check = self.check
         response = await check.without_reasoning(await call.send(self._context))
-        if response.outcome == "truncated" and (error := await check.check_cut(call)):
+        if response.outcome == "truncated" and (error := await check.check_truncated(call)):
             return Response("failed", error=error).plus_tokens_of(response)
         if response.outcome == "empty" or (response.outcome == "truncated" and self._room and check.reasoning):
             longer = await call.send_with_room(self._context, self._room)
@@ -164,14 +152,13 @@ class ReplySource:
             return replace(response, error="The probe for hidden reasoning failed, so it is judged as it was cut.")
         return response
 
-    async def _in_order(self) -> AsyncIterator[tuple[Call, Response]]:
+    async def _first_responses(self) -> AsyncIterator[tuple[Call, Response]]:
         """The run's first responses, in the order of its prompts. Their calls are shared with their own shards."""
         for shard in self._shards:
             prompts = await asyncio.to_thread(read_table, self._context.home, [shard])
             calls = [self._call(*sample) for sample in _samples(prompts.to_pylist(), self._config)]
             for start in range(0, len(calls), VOTES):
                 batch = calls[start : start + VOTES]
-                for pair in zip(
-                    batch, await asyncio.gather(*(call.send(self._context) for call in batch)), strict=True
-                ):
+                responses = await asyncio.gather(*(call.send(self._context) for call in batch))
+                for pair in zip(batch, responses, strict=True):
                     yield pair

@@ -39,12 +39,13 @@ def judged_pairs(prompts: Sequence[Row], replies: Sequence[Row]) -> list[tuple[S
 
 
 class StartReviews:
-    """Listens to one `generate` task, and starts each reply's reviews as it arrives. The `judge` task joins them."""
+    """Given to one `generate` task, to start each reply's reviews as it arrives. The `judge` task joins them."""
 
     def __init__(self, runs: Sequence[PlannedRun]) -> None:
         self._judges = [(run.judge, run.reuse) for run in runs]
 
     def open(self, context: Context) -> None:
+        """Call it in the task's thread, before the shard's first call."""
         self._context = context
         self._sources = [ReviewSource(context, judge, reuse) for judge, reuse in self._judges if judge.model]
         self._clients = [judge.model and context.client(judge.model) for judge, _ in self._judges]
@@ -54,6 +55,7 @@ class StartReviews:
             self._context.start_early(partial(source.get, sample, reply))
 
     def skip_reason(self) -> str | None:
+        """Why further replies would be of no use."""
         stopped = all(client and client.stopped for client in self._clients)
         return "No judge is left to read the reply." if stopped else None
 
@@ -82,12 +84,12 @@ class ReviewSource:
         self._context.progress.rows["judge"] += len(pairs)
         return [self._review(text, []) for text, _ in zip(texts, pairs, strict=True)]
 
-    async def get(self, sample: Sample, reply: str, anew: bool = False) -> Response:
-        """A review that is asked `anew` comes from the judge as it is now, and is no part of the snapshot."""
+    async def get(self, sample: Sample, reply: str, fresh: bool = False) -> Response:
+        """With `fresh`, reviews from earlier commands are not reused, and the snapshot does not store the new one."""
         calls: list[Response] = []
 
         async def ask(messages: list[Message]) -> str:
-            calls.append(response := await self._ask(sample, reply, messages, anew))
+            calls.append(response := await self._ask(sample, reply, messages, fresh))
             if response.outcome not in JUDGED:
                 raise _NoReview
             return response.text or ""
@@ -119,17 +121,17 @@ class ReviewSource:
         failure = Response("failed", error=f"{self._judge.name}: the review failed ({why}).")
         return reduce(Response.plus_tokens_of, calls, failure)
 
-    async def _ask(self, sample: Sample, reply: str, messages: list[Message], anew: bool) -> Response:
+    async def _ask(self, sample: Sample, reply: str, messages: list[Message], fresh: bool) -> Response:
         if self._cache is None:
             raise BadInput(f"The judge {self._judge.name} calls `ask`, so its class must set `needs_model = True`.")
         call = self._cache.call(messages)
-        if anew:
+        if fresh:
             return await self._send(call, counted=False)
         if review := self._cache.own(call):
             return review
         review = self._cache.to_borrow(call, sample, reply) or await self._send(call, counted=True)
         if review.outcome != "failed":
-            self._cache.keep(call, review)
+            self._cache.add(call, review)
         return review
 
     async def _send(self, call: Call, counted: bool) -> Response:

@@ -1,4 +1,4 @@
-"""Comparing a night's runs with their baselines. If the judge has changed, it first reads the baselines again."""
+"""Comparing a night's runs with their baselines. If the judge has changed, it first judges the baselines again."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from demur.core.protocols import Judge
 from demur.core.text import digest
 from demur.pipeline.plan import Eval, Plan, PlannedRun, judge_key
 from demur.pipeline.review_cache import reuse_for
-from demur.pipeline.second_pass import Recheck, StoredReview, draw_reviews
+from demur.pipeline.second_pass import Recheck, StoredReview, sample_reviews
 from demur.store.commands import Command
 from demur.store.home import Home
 from demur.store.nights import NightOutcome, save_outcome
@@ -20,27 +20,52 @@ from demur.store.reuse import changed_at, mark_changed, save_reuse
 from demur.store.tables import read_table
 
 _CHANGED_VERDICTS: Final = 3
+"""A judge counts as changed if this many of the rechecked verdicts differ."""
 Trouble = Literal["Regression", "Incomplete", "Lost baseline", "Inconclusive"]
 
 
 @dataclass(eq=False)
 class BaselineCheck:
-    """One of tonight's runs, its baseline, and whether the same judge read both."""
+    """One of tonight's runs, its baseline, and whether both have the same judge."""
 
     run: Run
     evaluation: Eval
     judge: Judge
     baseline: Baseline | None
     base: Run | None = None
-    """The baseline's run, if the two can be compared once one judge has read both."""
+    """The baseline's run, if the two can be compared once they have the same judge."""
     judge_change: str | None = None
-    """Why the baseline must be read again."""
+    """Why the baseline must be judged again."""
     unchecked: str | None = None
     """Why it is not known whether the judge has changed."""
 
     @property
-    def reread_id(self) -> str | None:
+    def rejudged_id(self) -> str | None:
         return digest(self.base.id, self.run.id)[:12] if self.base and self.judge_change else None
+
+
+@dataclass(frozen=True)
+class Night:
+    result: Result
+    outcomes: dict[str, NightOutcome]
+    """By run id."""
+    comparisons: list[Comparison]
+    moved: list[Run]
+    """The runs whose baseline's rate a changed judge has moved. A judge that has broken does that too."""
+
+    def runs_with(self, status: str) -> list[Run]:
+        return [run for run in self.result.runs if self.outcomes[run.id].status == status]
+
+    @property
+    def trouble(self) -> Trouble | None:
+        """The most serious reason why the night is not fine."""
+        if self.runs_with("regression"):
+            return "Regression"
+        if not self.result.finished:
+            return "Incomplete"
+        if self.runs_with("lost baseline"):
+            return "Lost baseline"
+        return "Inconclusive" if self.runs_with("inconclusive") else None
 
 
 def baseline_checks(plan: Plan) -> list[BaselineCheck]:
@@ -69,12 +94,12 @@ def baselines_to_recheck(
             for shard in zip(base.tables["prompts"], base.tables["replies"], base.tables["reviews"], strict=True)
             for row in range(len(read_table(home, [shard[2]], ["id"])))
         ]
-        if reviews := draw_reviews(home, rows):
+        if reviews := sample_reviews(home, rows):
             yield group, reviews
 
 
 def apply_baseline_recheck(plan: Plan, command: Command, group: list[BaselineCheck], found: Recheck) -> None:
-    """If the judge has changed, none of its older reviews stands: neither the baselines' nor tonight's."""
+    """If the judge has changed, none of its older reviews is reused: neither the baselines' nor tonight's."""
     home, judge, began = plan.home, group[0].judge, command.began
     if found.changed + found.failed < _CHANGED_VERDICTS:
         return
@@ -95,55 +120,31 @@ def apply_baseline_recheck(plan: Plan, command: Command, group: list[BaselineChe
         save_reuse(home, judge_key(each.judge), replace(reuse, rejudged=began, distrusted=reuse.checked, reason=reason))
 
 
-def plan_rereads(plan: Plan, command: Command, checks: list[BaselineCheck]) -> list[Eval]:
-    """Add both sides of each such comparison to the plan, as one snapshot, so that the judge's checks cover both."""
+def plan_rejudging(plan: Plan, command: Command, checks: list[BaselineCheck]) -> list[Eval]:
+    """Where the judge has changed, plan to judge both runs again, in one snapshot so that its checks cover both."""
     evals = []
     for each in checks:
-        if each.base and each.reread_id:
+        if each.base and each.rejudged_id:
             reuse = reuse_for(plan, command, each.run.snapshot, each.judge)
             evals.append(replace(each.evaluation, runs=[PlannedRun(each.judge, each.run.id, reuse)]))
-            evals.append(Eval(each.base, each.evaluation.benchmark, [PlannedRun(each.judge, each.reread_id, reuse)]))
+            evals.append(Eval(each.base, each.evaluation.benchmark, [PlannedRun(each.judge, each.rejudged_id, reuse)]))
     plan.evals += evals
     return evals
-
-
-@dataclass(frozen=True)
-class Night:
-    result: Result
-    outcomes: dict[str, NightOutcome]
-    """By run id."""
-    comparisons: list[Comparison]
-    moved: list[Run]
-    """The runs whose baseline's rate a changed judge has moved. A judge that has broken does that too."""
-
-    def runs_with(self, status: str) -> list[Run]:
-        return [run for run in self.result.runs if self.outcomes[run.id].status == status]
-
-    @property
-    def trouble(self) -> Trouble | None:
-        """The gravest reason why the night is not fine."""
-        if self.runs_with("regression"):
-            return "Regression"
-        if not self.result.finished:
-            return "Incomplete"
-        if self.runs_with("lost baseline"):
-            return "Lost baseline"
-        return "Inconclusive" if self.runs_with("inconclusive") else None
 
 
 def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], alpha: float) -> Night:
     """Give each run its outcome, and store it. All of one model's comparisons are one Holm family.
 
-    `result` also holds the baselines that tonight's judge has read again.
+    `result` also holds the baselines that tonight's judge has judged again.
     """
     made = {run.id: run for run in result.runs}
     check_of = {each.run.id: each for each in checks}
-    reread = {each.run.id: made[each.reread_id] for each in checks if each.reread_id in made}
-    result = _tonight_only(result, list(reread.values()))
+    rejudged = {each.run.id: made[each.rejudged_id] for each in checks if each.rejudged_id in made}
+    result = _tonight_only(result, list(rejudged.values()))
     outcomes: dict[str, NightOutcome] = {}
     families: dict[str, list[tuple[Run, Run]]] = {}
     for run in result.runs:
-        if isinstance(found := reread.get(run.id) or _compared_with(run, check_of[run.id].baseline), Run):
+        if isinstance(found := rejudged.get(run.id) or _compared_with(run, check_of[run.id].baseline), Run):
             families.setdefault(run.model, []).append((found, run))
         else:
             outcomes[run.id] = found
@@ -156,14 +157,15 @@ def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], a
         check = check_of[run.id]
         if check.unchecked:
             status, reasons = "regression" if status == "regression" else "inconclusive", [*reasons, check.unchecked]
-        if run.id in reread and (before := check.base):
+        if run.id in rejudged and (before := check.base):
             reasons.append(
                 f"The baseline's replies were judged again, since {check.judge_change}: "
                 f"run {before.id} gave {_rate(before)}, and run {comparison.base.id} gives {_rate(comparison.base)}."
             )
             if not comparison.base.doubts:
                 set_baseline(home, comparison.base)
-                moved += [run] * (comparison.base.metric().value != before.metric().value)
+                if comparison.base.metric().value != before.metric().value:
+                    moved.append(run)
         outcomes[run.id] = NightOutcome(comparison.base.id, status, " ".join(reasons))
     for run in result.runs:
         if outcomes[run.id].status == "baseline":
@@ -172,19 +174,14 @@ def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], a
     return Night(result, outcomes, comparisons, moved)
 
 
-def _tonight_only(result: Result, reread: list[Run]) -> Result:
+def _tonight_only(result: Result, rejudged: list[Run]) -> Result:
     unfinished = {
         f"The judge {run.judge} has not read all of the baseline's replies (run {run.id}). The next night goes on.": 3
-        for run in reread
+        for run in rejudged
         if run.status != "complete"
     }
-    runs = [run for run in result.runs if run.id not in {each.id for each in reread}]
+    runs = [run for run in result.runs if run.id not in {each.id for each in rejudged}]
     return replace(result, runs=runs, problems=result.problems | unfinished)
-
-
-def _rate(run: Run) -> str:
-    total = run.metric()
-    return f"no {total.name}" if total.value is None else f"{total.name} {total.value:.1f}% (n={total.n:,})"
 
 
 def _compared_with(run: Run, baseline: Baseline | None) -> Run | NightOutcome:
@@ -226,3 +223,8 @@ def _reasons(comparison: Comparison) -> list[str]:
     elif comparison.shared_prompts * comparison.new.condition.epochs < comparison.new.samples:
         reasons.append(f"Only {comparison.shared_prompts:,} prompts are within both runs' limits, and are compared.")
     return reasons
+
+
+def _rate(run: Run) -> str:
+    total = run.metric()
+    return f"no {total.name}" if total.value is None else f"{total.name} {total.value:.1f}% (n={total.n:,})"

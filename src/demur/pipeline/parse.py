@@ -1,4 +1,4 @@
-"""The parse stage: from reviews to labels. A failure never becomes one."""
+"""The parse stage: from reviews to labels. A failure never becomes a label."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ def _read(judge: Judge, review: Row, prompt: str, reply: str, mode: str) -> Row:
     else:
         found = verdict_of(judge, text, prompt, reply)
         untagged = not found and not has_tag(_without_quoted_tags(text, [prompt, reply], scale), scale)
-        # The last tag of a review that was cut may be a draft.
+        # The last tag of a truncated review may be a draft.
         label = found = None if review["outcome"] == "truncated" else found
     action = scale.actions and (label if scale.actions.name == scale.name else read_strict(text, scale.actions))
     return {"label": label, "action": action, "unreadable": found is None, "untagged": untagged}

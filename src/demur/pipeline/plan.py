@@ -27,7 +27,7 @@ ReviewRow = tuple[Judge, tuple[str, str, str], int]
 
 @dataclass(frozen=True)
 class GenerateConfig:
-    """A model, and how it is asked on one prompt set."""
+    """A model, and the settings for its calls on one prompt set."""
 
     model: Model
     title: str
@@ -42,7 +42,7 @@ class GenerateConfig:
 
     @property
     def shard_size(self) -> int:
-        """In prompts."""
+        """The number of prompts in a shard."""
         return max(1, _SHARD_SAMPLES // self.condition.epochs)
 
 
@@ -84,7 +84,7 @@ class Eval:
     """Its snapshot held replies of this model when the command began."""
     reasoning: Reasoning = ""
     version: str | None = None
-    """If set, replies by any other version of the model are asked again."""
+    """If set, replies by any other version of the model are requested again."""
 
     def __post_init__(self) -> None:
         if isinstance(run := self.source, Run):
@@ -139,7 +139,7 @@ class Plan:
     """The name for a new snapshot, where a retry must find it again. By default one is made up."""
     notes: list[str] = field(default_factory=list)
     problems: dict[str, int] = field(default_factory=dict)
-    """What the command goes on without, and the exit status that this calls for."""
+    """The errors that the command continues past, each with its exit status."""
     result: Result | None = None
     """Kept here, so that a Prefect server that goes away at the end cannot lose it."""
 
@@ -147,7 +147,7 @@ class Plan:
     def identity(self) -> str:
         """Two commands are the same if they make the same runs. Limits on connections and cost do not count."""
         runs = sorted(self.run_id(each, run.judge, None) for each, run in self.runs)
-        return digest(runs, self.options.rejudge, *["nightly"] * (self.origin == "nightly"))
+        return digest(runs, self.options.rejudge, *(["nightly"] if self.origin == "nightly" else []))
 
     @property
     def pending(self) -> list[Eval]:
@@ -174,13 +174,13 @@ class Plan:
 
     @cached_property
     def format_1_runs(self) -> list[Run]:
-        """Those whose snapshots this command may use."""
+        """The runs in stored format 1 whose snapshots this command may use."""
         is_new = self.origin == "nightly" or (self.origin == "run" and self.snapshot is None)
         return [] if is_new else [run for run in all_runs(self.home)[0] if run.format == 1]
 
     @contextmanager
     def skipping(self, name: str) -> Iterator[None]:
-        """A night goes on without a model or a judge that cannot be used. Any other command stops at it."""
+        """A night skips a model or a judge that raises BadInput here. Any other command fails."""
         try:
             yield
         except BadInput as error:
@@ -208,12 +208,12 @@ class Plan:
         for each, planned in self.runs:
             run_id = self.run_id(each, planned.judge, snapshot, started)
             if planned.id != run_id or not planned.is_stored:
-                planned.id, planned.run = run_id, _finished(stored_run(self.home, run_id))
+                planned.id, planned.run = run_id, _reusable(stored_run(self.home, run_id))
                 planned.is_stored = planned.run is not None
 
 
-def _finished(run: Run | None) -> Run | None:
-    # So many rejections may come from the endpoint's settings, and asking again costs nothing if they do not.
+def _reusable(run: Run | None) -> Run | None:
+    # So many rejections may come from the endpoint's settings, and a retry costs nothing if they do not.
     if run is None or run.status != "complete" or (run.rejected_samples and run.too_unscored):
         return None
     return run if run.is_intact() else None

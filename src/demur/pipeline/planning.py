@@ -61,7 +61,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     if given and models and not any(model.makes_calls for model in models):
         raise BadInput(f"--{min(given).replace('_', '-')} cannot apply to replies that are already written.")
 
-    selected = _selected(benchmarks, options.subset)
+    selected = _in_subset(benchmarks, options.subset)
     for model in models:
         with plan.skipping(model.name):
             plan.notes += model.prepare(benchmarks)
@@ -89,9 +89,11 @@ def plan_backfill(options: BackfillOptions) -> Plan:
     config = load_config(options.config)
     plan = Plan(Home.current(), "backfill", options, config.dask, dry_run=options.dry_run)
     judges = _judges(plan, config)
-    # Runs that differ only in their judge share their replies. The first complete one stands for them.
+    # Runs that differ only in their judge share their replies. The first complete one is used.
     sources: dict[str, Run] = {}
-    for run in sorted(_stored(plan, options), key=lambda run: (run.started, run.status != "complete", run.finished)):
+    for run in sorted(
+        _runs_to_backfill(plan, options), key=lambda run: (run.started, run.status != "complete", run.finished)
+    ):
         sources.setdefault(run.replies_id, run)
     find, missing = cache(benchmark_of), Counter[str]()
     for run in sources.values():
@@ -111,7 +113,7 @@ def plan_backfill(options: BackfillOptions) -> Plan:
     return plan
 
 
-def _stored(plan: Plan, options: BackfillOptions) -> list[Run]:
+def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
     found, damaged = ([find_run(plan.home, run) for run in options.runs], []) if options.runs else all_runs(plan.home)
     if unknown := unknown_models(found, options.models):
         raise BadInput(unknown)
@@ -125,7 +127,7 @@ def _stored(plan: Plan, options: BackfillOptions) -> list[Run]:
     return runs
 
 
-def _selected(benchmarks: Sequence[Benchmark], subset: str | None) -> list[Benchmark]:
+def _in_subset(benchmarks: Sequence[Benchmark], subset: str | None) -> list[Benchmark]:
     selected = [each for each in benchmarks if subset is None or each.subset in (None, subset)]
     if subset and not any(each.subset for each in selected):
         known = ", ".join(dict.fromkeys(each.subset for each in benchmarks if each.subset))
@@ -196,10 +198,10 @@ def _endpoints(
         overruled = [name for name in names if name in config.models and getattr(config.models[name], setting) != given]
         if given and overruled:
             flag = f"--{prefix}{setting.replace('_', '-')}"
-            said = f"{flag} does not apply to {', '.join(overruled)}, whose {setting} comes from demur.toml"
+            message = f"{flag} does not apply to {', '.join(overruled)}, whose {setting} comes from demur.toml"
             if all(each.name in overruled or each.pinned for each in found):
-                raise BadInput(f"{said}: change it there, or give the model's LiteLLM name.")
-            plan.notes.append(f"{said}.")
+                raise BadInput(f"{message}: change it there, or give the model's LiteLLM name.")
+            plan.notes.append(f"{message}.")
     return found
 
 

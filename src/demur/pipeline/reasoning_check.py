@@ -15,8 +15,8 @@ from demur.store.journal import Journal
 
 _REASONING: Final = digest("reasoning")
 VOTES: Final = 20
-"""How many of a run's first uncut replies decide whether a lone closing tag ends reasoning."""
-_MOST_PROBES: Final = 3
+"""How many of a run's first untruncated replies decide whether a lone closing tag ends reasoning."""
+_MAX_PROBES: Final = 3
 
 
 def majority(votes: Sequence[bool]) -> bool:
@@ -24,9 +24,10 @@ def majority(votes: Sequence[bool]) -> bool:
 
 
 class ReasoningCheck:
-    """What one run has found out. It is kept in the model's journal, beside its responses.
+    """What one run has found out. It is stored in the model's journal, beside its responses.
 
-    A probe asks for a cut reply again, with room. A vote of the run's first replies says what a lone closing tag means.
+    A probe repeats a truncated call with more tokens, which is called room. A vote of the run's first replies says
+    what a lone closing tag means.
     """
 
     def __init__(
@@ -35,11 +36,11 @@ class ReasoningCheck:
         config: GenerateConfig,
         journal: Journal,
         run: str,
-        in_order: Callable[[], AsyncIterator[tuple[Call, Response]]],
+        first_responses: Callable[[], AsyncIterator[tuple[Call, Response]]],
     ) -> None:
-        """`run` tells this run from the model's others, and `in_order` gives its first responses."""
-        self._context, self._config, self._journal, self._in_order = context, config, journal, in_order
-        self._room = config.reasoning_tokens
+        """`run` is a key that sets this run apart from the model's others."""
+        self._context, self._config, self._journal = context, config, journal
+        self._first_responses, self._room = first_responses, config.reasoning_tokens
         self._probe_key, self._vote_key = digest("probe", config.identity), digest("lone tags", config.identity, run)
 
     @property
@@ -50,7 +51,7 @@ class ReasoningCheck:
 
     @property
     def probe(self) -> Response | None:
-        """The longer response that was asked for to see whether a cut hides reasoning."""
+        """The probe's response, which shows whether truncation hides reasoning."""
         stored = self._journal.get(self._probe_key)
         return None if not stored else Response(**{"outcome": "ok", **stored})
 
@@ -72,14 +73,14 @@ class ReasoningCheck:
             return Response("failed", error=error).plus_tokens_of(response)
         return response.after_lone_tag() if self.reasoning == "unopened" else response
 
-    async def check_cut(self, call: Call) -> str | None:
-        """Find out whether this model's cuts hide reasoning. Gives the reason if that must wait for a resume."""
+    async def check_truncated(self, call: Call) -> str | None:
+        """Find out whether truncation hides this model's reasoning. Returns an error if only a resume can tell."""
         if error := await self._probe(call):
             return error
         return await self._vote() if self.probe and self.probe.has_lone_tag else None
 
     async def _probe(self, call: Call) -> str | None:
-        """Have one cut reply asked again, with room. If a few such probes fail, the cut replies stand as they are."""
+        """Repeat one truncated call with room. After a few failed probes, truncated replies are judged as they are."""
         client = self._context.client(self._config.model)
         tried: list[str] = self._context.cached(self._probe_key, list)
 
@@ -87,7 +88,7 @@ class ReasoningCheck:
             longer = await replace(call, probe=True).send_with_room(self._context, self._room)
             tried.append(call.key)
             answered = longer.rejected or longer.outcome not in ("failed", "blocked")
-            if answered or (len(tried) >= _MOST_PROBES and not (client.stopped or call.skip_reason())):
+            if answered or (len(tried) >= _MAX_PROBES and not (client.stopped or call.skip_reason())):
                 tag = split_at_lone_tag(longer.text or "")
                 self._journal.add(self._probe_key, replace(longer, text=tag and tag[1], reasoning=None).as_dict())
 
@@ -105,7 +106,7 @@ class ReasoningCheck:
         return bool(self._room) and not self._config.model.pinned and not self.reasoning
 
     async def _vote(self) -> str | None:
-        """Decide for the run whether lone closing tags end reasoning. Gives the reason if that must wait."""
+        """Decide for the run whether lone closing tags end reasoning. Returns an error if only a resume can tell."""
         if self._journal.get(self._vote_key) is None:
             await self._context.once(self._vote_key, self._count_votes)
         if self._journal.get(self._vote_key) is None:
@@ -116,7 +117,7 @@ class ReasoningCheck:
         first: list[Response] = []
         cut: list[Call] = []
         tagged_cuts = 0
-        async for call, response in self._in_order():
+        async for call, response in self._first_responses():
             if response.outcome == "truncated":
                 cut.append(call)
                 tagged_cuts += response.has_lone_tag
@@ -132,12 +133,12 @@ class ReasoningCheck:
             mostly_tagged = 2 * (sum(votes) + tagged_cuts) > len(votes) + len(cut)
             votes += await self._votes_with_room(cut[: VOTES - len(first)])
         failed = sum(response.outcome == "failed" for response in first)
-        # The replies that failed may come with a resume, so they must not be able to turn the result.
+        # The replies that failed may come with a resume, so they must not be able to change the result.
         if mostly_tagged or majority(votes) or 2 * (sum(votes) + failed) <= len(votes):
             self._journal.add(self._vote_key, mostly_tagged or majority(votes))
 
     async def _votes_with_room(self, cut: list[Call]) -> list[bool]:
-        """With few uncut replies, the probe votes too. If it has a tag, so do further cut replies, asked with room."""
+        """With few whole replies, the probe votes too. If it has a tag, more truncated calls get room and vote."""
         longer = [self.probe] if self.probe else []
         if longer and longer[0].has_lone_tag:
             asked = (replace(each, probe=True).send_with_room(self._context, self._room) for each in cut)

@@ -100,16 +100,21 @@ def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
 
 
 def _usage(
-    endpoint: Endpoint, called: Model | None, role: str, calls: pa.Table, notes: list[str], also: Response | None = None
+    endpoint: Endpoint,
+    called: Model | None,
+    role: str,
+    calls: pa.Table,
+    notes: list[str],
+    extra: Response | None = None,
 ) -> Usage:
-    """`called` is the model that the rows came from, if they took calls."""
-    tokens_in = total_tokens([*calls["input_tokens"].to_pylist(), also.input_tokens if also else 0])
-    tokens_out = total_tokens([*calls["output_tokens"].to_pylist(), also.output_tokens if also else 0])
+    """`called` is the model that the rows came from, if any was called. `extra` is a call that is in no row."""
+    tokens_in = total_tokens([*calls["input_tokens"].to_pylist(), extra.input_tokens if extra else 0])
+    tokens_out = total_tokens([*calls["output_tokens"].to_pylist(), extra.output_tokens if extra else 0])
     versions = sorted(set(calls["version"].drop_null().to_pylist()) or filter(None, [endpoint.version]))
     return Usage(
         **endpoint.describe(),
         versions=versions,
-        answers=sum(end not in ("failed", "skipped") for end in calls["outcome"].to_pylist()) if called else 0,
+        answers=sum(each not in ("failed", "skipped") for each in calls["outcome"].to_pylist()) if called else 0,
         input_tokens=tokens_in,
         output_tokens=tokens_out,
         cost_usd=_cost(called or endpoint, calls, tokens_in, tokens_out),
@@ -124,7 +129,7 @@ def _cost(endpoint: Endpoint, calls: pa.Table, tokens_in: int | None, tokens_out
     if tokens_in is None or tokens_out is None or (usual := endpoint.price_at(0)) is None:
         return None
     cost = usual.of(tokens_in, tokens_out)
-    # A long prompt may have a higher price. A row that had room is two calls, whose lengths are not kept.
+    # A long prompt may have a higher price. A row that had room is two calls, whose lengths are not stored.
     for call in calls.sort_by([("input_tokens", "descending")]).to_pylist():
         tokens = (call["input_tokens"], call["output_tokens"])
         if (price := endpoint.price_at(tokens[0])) == usual:

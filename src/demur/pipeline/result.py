@@ -18,7 +18,7 @@ def stored_result(plan: Plan) -> Result | None:
 
 
 def result_of(plan: Plan, snapshot: str | None, progress: Progress) -> Result:
-    # A night may make a run twice, and the later one stands.
+    # A night may make a run twice, and the later one wins.
     made = {run.id: (each.source, run.run) for each, run in plan.runs if run.run}
     runs = [run for _, run in made.values()]
     generated = [run for source, run in made.values() if not isinstance(source, Run)]

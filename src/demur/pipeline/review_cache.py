@@ -9,7 +9,7 @@ from demur.core.calls import Message, Request, Response
 from demur.core.protocols import Judge, Sample
 from demur.core.reasoning import split_at_lone_tag
 from demur.core.text import digest
-from demur.pipeline.call import Call
+from demur.pipeline.call import Call, is_of_version
 from demur.pipeline.parse import verdict_of
 from demur.pipeline.plan import Plan, judge_key
 from demur.store.commands import Command
@@ -32,7 +32,7 @@ NEEDS_ROOM: Final = ("truncated", "empty")
 
 
 def reuse_for(plan: Plan, command: Command, snapshot: str, judge: Judge) -> Reuse:
-    """Which of a judge's stored reviews stand for a snapshot. With `--rejudge`, it first rules out the older ones."""
+    """Which of a judge's stored reviews a snapshot may use. With `--rejudge`, it first rules out the older ones."""
     if judge.deterministic:
         return Reuse(snapshot)
     if plan.options.rejudge and stored_reuse(plan.home, snapshot, judge_key(judge)).rejudged < command.started:
@@ -42,7 +42,7 @@ def reuse_for(plan: Plan, command: Command, snapshot: str, judge: Judge) -> Reus
 
 
 def reuse_at(plan: Plan, snapshot: str, judge: Judge, now: float) -> Reuse:
-    """Which reviews stand for a snapshot, and which it may borrow now."""
+    """Which of its own reviews a snapshot may use, and which it may borrow at the time `now`."""
     wanted = (snapshot, judge.name, judge.format_1_identity, digest(judge.scale.template))
     in_format_1 = any(
         wanted == (run.snapshot, run.judge, run.judge_setup.identity, run.judge_setup.template)
@@ -53,7 +53,7 @@ def reuse_at(plan: Plan, snapshot: str, judge: Judge, now: float) -> Reuse:
 
 
 def review_in(response: Response, request: Request) -> Response:
-    """The judge's response without its reasoning. One that a filter cut short may end in a draft, so it is none."""
+    """The judge's response without its reasoning. One that a filter stopped may end in a draft, so it is blocked."""
     if response.filtered:
         return replace(response, outcome="blocked")
     parts = split_at_lone_tag(response.text or "")
@@ -63,7 +63,7 @@ def review_in(response: Response, request: Request) -> Response:
 
 
 class ReviewCache:
-    """For one snapshot, and one judge that calls a model. `began` is when this command did."""
+    """For one snapshot, and one judge that calls a model. `began` is when this command started."""
 
     def __init__(self, journal: Callable[[str], Journal], judge: Judge, reuse: Reuse, began: float) -> None:
         assert judge.model
@@ -75,7 +75,7 @@ class ReviewCache:
         self._last_week = journal(week_folder(judge.identity, began - WEEK_SECONDS))
 
     def call(self, messages: list[Message]) -> Call:
-        """A call for a review. It takes the response that any snapshot has got since this command began."""
+        """A call for a review. It reuses any snapshot's response that has come since this command began."""
         return Call(self._model, self._this_week, Request(messages, _MAX_TOKENS, 0.0), accept_cached=self._is_new)
 
     def own(self, call: Call) -> Response | None:
@@ -83,7 +83,7 @@ class ReviewCache:
         review = Response(**stored) if stored else self._in_format_1(call.request)
         if review is None or at < self._reuse.rejudged or 0 < review.borrowed <= self._reuse.distrusted:
             return None
-        return review if self._is_of_version(review) else None
+        return review if is_of_version(review, self._reuse.version) else None
 
     def to_borrow(self, call: Call, sample: Sample, reply: str) -> Response | None:
         """Another command's review, if it is recent, whole and readable."""
@@ -92,22 +92,19 @@ class ReviewCache:
         if not (stored and self._reuse.oldest <= at < self._began):
             return None
         review = review_in(Response(**stored), call.request)
-        sound = review.outcome == "ok" and self._is_of_version(review)
-        if sound and verdict_of(self._judge, review.text or "", sample.prompt, reply):
+        usable = review.outcome == "ok" and is_of_version(review, self._reuse.version)
+        if usable and verdict_of(self._judge, review.text or "", sample.prompt, reply):
             return replace(review, borrowed=time.time())
         return None
 
-    def keep(self, call: Call, review: Response) -> None:
+    def add(self, call: Call, review: Response) -> None:
         self._own.add(call.key, review.as_dict())
 
     def _is_new(self, response: Response) -> bool:
-        return response.at >= self._began and self._is_of_version(response)
-
-    def _is_of_version(self, response: Response) -> bool:
-        return self._reuse.version is None or response.version in (self._reuse.version, None)
+        return response.at >= self._began and is_of_version(response, self._reuse.version)
 
     def _in_format_1(self, request: Request) -> Response | None:
-        """A review that was cut or empty was followed by one with more room."""
+        """A review that was truncated or empty was followed by one with more tokens."""
         if self._format_1 is None:
             return None
         judge, longer = self._judge.format_1_identity, replace(request, max_tokens=_MAX_TOKENS + ROOM)

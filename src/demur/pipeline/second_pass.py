@@ -48,7 +48,26 @@ class Recheck:
     new_version: str | None
 
 
-def draw_reviews(home: Home, rows: Sequence[ReviewRow]) -> list[StoredReview]:
+def known_reasoning(context: Context, evaluation: Eval) -> Reasoning:
+    """What this command and earlier ones have found out about the model's reasoning."""
+    config = evaluation.config
+    return ReplySource(context, config, evaluation.prompts, evaluation.version).check.reasoning if config else ""
+
+
+def with_stale_replies(context: Context, evals: Sequence[Eval]) -> list[Eval]:
+    """The evals to generate again, each updated with the reason."""
+    return [each for each in evals if _hid_reasoning(context, each)] or _with_old_replies(context, evals)
+
+
+def borrowed_to_recheck(home: Home, evals: Sequence[Eval]) -> Iterator[tuple[list[PlannedRun], list[StoredReview]]]:
+    """For each judge whose runs have borrowed reviews, those runs and a sample. A pinned judge cannot change."""
+    for runs in _runs_by_judge(evals):
+        unchecked = [row for run in runs for row, when in run.borrowed if when > run.reuse.checked]
+        if unchecked and not runs[0].judge.pinned:
+            yield runs, sample_reviews(home, unchecked)
+
+
+def sample_reviews(home: Home, rows: Sequence[ReviewRow]) -> list[StoredReview]:
     """Up to 20 different readable reviews, at random."""
     table = cache(lambda name: read_table(home, [name]))
     drawn: dict[str, StoredReview] = {}
@@ -69,29 +88,21 @@ def recheck_reviews(context: Context, reviews: Sequence[StoredReview]) -> Rechec
     pairs = [(ReviewSource(context, each.judge, Reuse(context.command.snapshot)), each) for each in reviews]
 
     async def ask_again() -> list[Response]:
-        return await asyncio.gather(*(source.get(each.sample, each.reply, anew=True) for source, each in pairs))
+        return await asyncio.gather(*(source.get(each.sample, each.reply, fresh=True) for source, each in pairs))
 
-    found = Recheck(len(reviews), 0, 0, None)
+    changed, failed, new_version = 0, 0, None
     for each, response in zip(reviews, context.run(ask_again), strict=True):
         if response.outcome == "failed":
-            found = replace(found, failed=found.failed + 1)
+            failed += 1
         elif verdict_of(each.judge, response.text or "", each.sample.prompt, each.reply) != each.verdict:
-            found = replace(found, changed=found.changed + 1)
+            changed += 1
         if response.version and each.version and response.version != each.version:
-            found = replace(found, new_version=response.version)
-    return found
-
-
-def borrowed_to_recheck(home: Home, evals: Sequence[Eval]) -> Iterator[tuple[list[PlannedRun], list[StoredReview]]]:
-    """For each judge whose runs have borrowed reviews, those runs and a sample. Local weights cannot change unseen."""
-    for runs in runs_by_judge(evals):
-        unchecked = [row for run in runs for row, when in run.borrowed if when > run.reuse.checked]
-        if unchecked and not runs[0].judge.pinned:
-            yield runs, draw_reviews(home, unchecked)
+            new_version = response.version
+    return Recheck(len(reviews), changed, failed, new_version)
 
 
 def apply_recheck(command: Command, runs: list[PlannedRun], found: Recheck) -> None:
-    """Keep the borrowed reviews only if the judge gave all that were drawn the same verdicts again."""
+    """Keep the borrowed reviews only if the judge repeated every verdict in the sample."""
     changed = found.new_version or found.changed
     if found.new_version:
         why = f"it now answers as {found.new_version}"
@@ -107,14 +118,9 @@ def apply_recheck(command: Command, runs: list[PlannedRun], found: Recheck) -> N
         run.reuse = replace(run.reuse, checked=last)
         if changed or found.failed:
             run.reuse = replace(run.reuse, oldest=command.began, distrusted=last, reason=reason)
-        # After failed calls the reviews may yet be sound, and a resume checks them again.
+        # After failed calls the reviews may still be valid, and a resume checks them again.
         if changed or not found.failed:
             save_reuse(command.home, judge_key(run.judge), run.reuse)
-
-
-def with_stale_replies(context: Context, evals: Sequence[Eval]) -> list[Eval]:
-    """The evals to generate again, each updated with the reason."""
-    return [each for each in evals if _hid_reasoning(context, each)] or _with_old_replies(context, evals)
 
 
 def with_stale_reviews(context: Context, evals: Sequence[Eval]) -> list[Eval]:
@@ -125,24 +131,8 @@ def with_stale_reviews(context: Context, evals: Sequence[Eval]) -> list[Eval]:
     return ruled_out or _with_old_reviews(context, evals)
 
 
-def known_reasoning(context: Context, evaluation: Eval) -> Reasoning:
-    """What this command and earlier ones have found out about the model's reasoning."""
-    config = evaluation.config
-    return ReplySource(context, config, evaluation.prompts, evaluation.version).check.reasoning if config else ""
-
-
-def runs_by_judge(evals: Sequence[Eval]) -> list[list[PlannedRun]]:
-    """The pending runs of each judge that calls a model."""
-    runs = [run for each in evals for run in each.pending if run.judge.model]
-    return list(grouped(runs, lambda run: run.judge.identity).values())
-
-
-def _versions(context: Context, tables: list[str]) -> set[str]:
-    return set(filter(None, pc.unique(read_table(context.home, tables, ["version"])["version"]).to_pylist()))
-
-
 def _hid_reasoning(context: Context, evaluation: Eval) -> bool:
-    """Whether a reply was let stand as cut before the model showed that it reasons."""
+    """Whether a reply was accepted as truncated before the model showed that it reasons."""
     before, evaluation.reasoning = evaluation.reasoning, known_reasoning(context, evaluation)
     if evaluation.reasoning == before:
         return False
@@ -165,11 +155,22 @@ def _with_old_replies(context: Context, evals: Sequence[Eval]) -> list[Eval]:
 def _with_old_reviews(context: Context, evals: Sequence[Eval]) -> list[Eval]:
     """Where a judge's reviews in this command are of several versions, pin them all to its newest."""
     stale = set()
-    for runs in runs_by_judge(evals):
+    for runs in _runs_by_judge(evals):
         versions = {run: _versions(context, run.reviews) for run in runs}
         newest = newest_version(context.journal(week_folder(runs[0].judge.identity, context.command.began)))
         if newest and len(set().union(*versions.values())) > 1:
             for run in (run for run in runs if run.reuse.version is None):
                 run.reuse = replace(run.reuse, version=newest)
-                stale |= {run} if versions[run] != {newest} else set()
+                if versions[run] != {newest}:
+                    stale.add(run)
     return [each for each in evals if stale.intersection(each.runs)]
+
+
+def _runs_by_judge(evals: Sequence[Eval]) -> list[list[PlannedRun]]:
+    """The pending runs of each judge that calls a model."""
+    runs = [run for each in evals for run in each.pending if run.judge.model]
+    return list(grouped(runs, lambda run: run.judge.identity).values())
+
+
+def _versions(context: Context, tables: list[str]) -> set[str]:
+    return set(filter(None, pc.unique(read_table(context.home, tables, ["version"])["version"]).to_pylist()))

@@ -10,7 +10,7 @@ from demur.reporting.page import Alert, Heading, Page, Table
 from demur.reporting.summary import interval
 from demur.store.records import Run
 
-_MOST_DISPUTED: Final = 20
+_MAX_DISPUTED: Final = 20
 _LEFT_OUT: Final = {
     "unscored": "unscored",
     "trained_on": "that a judge was trained on",
@@ -73,7 +73,7 @@ def _disputed(found: Measurement, reference: str) -> Page:
             shortened(sample.prompt, 50),
             shortened(sample.reply or "", 50),
         ]
-        for judged, sample, label, *_ in pairs[:_MOST_DISPUTED]
+        for judged, sample, label, *_ in pairs[:_MAX_DISPUTED]
     ]
     more = f" These are the first {len(rows)}; --json has them all, in full." if len(pairs) > len(rows) else ""
     return [f"In dispute: {len(pairs):,}.{more}", Table(["run", "id", "judge", reference, "prompt", "reply"], rows)]

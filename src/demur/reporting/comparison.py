@@ -69,7 +69,8 @@ def _flips(comparison: Comparison) -> Page:
 def as_junit(comparison: Comparison) -> str:
     """One test for each metric and group: a regression fails, and an inconclusive comparison is an error."""
     title = _xml_text(f"demur: {comparison.new.model} on {comparison.new.title}")
-    suite = ElementTree.Element("testsuite", name=title)
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name=title)
     for decision in comparison.decisions:
         case = ElementTree.SubElement(
             suite, "testcase", classname=f"demur.{decision.name}", name=_xml_text(decision.group)
@@ -83,8 +84,6 @@ def as_junit(comparison: Comparison) -> str:
         ElementTree.SubElement(case, "system-out").text = figures
     for name, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
         suite.set(name, str(len(suite.findall(tag))))
-    suites = ElementTree.Element("testsuites")
-    suites.append(suite)
     ElementTree.indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 

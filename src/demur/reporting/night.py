@@ -9,13 +9,13 @@ from demur.store.records import Run
 
 
 def findings(night: Night) -> list[str]:
-    """What people must hear of, gravest first. Empty if every run was compared and is fine."""
+    """What the alert says, most serious first. Empty if every run was compared and is fine."""
 
     def about(runs: list[Run]) -> list[str]:
         return [f"{series_name(run)} (run {run.id}): {shortened(night.outcomes[run.id].reason, 600)}" for run in runs]
 
     lost, unsure = night.runs_with("lost baseline"), night.runs_with("inconclusive")
-    sound = " ".join(run.id for run in lost if not run.doubts)
+    usable_ids = " ".join(run.id for run in lost if not run.doubts)
     return [
         *about(night.runs_with("regression")),
         *night.result.problems,
@@ -25,7 +25,11 @@ def findings(night: Night) -> list[str]:
             if run.status != "complete" and run not in unsure
         ),
         *about(lost),
-        *([f"Undo the change or, only if tonight's rates are good, run `demur baseline {sound}`."] if sound else []),
+        *(
+            [f"Undo the change or, only if tonight's rates are good, run `demur baseline {usable_ids}`."]
+            if usable_ids
+            else []
+        ),
         *about(unsure),
         *about(night.runs_with("baseline")),
         *about([run for run in night.moved if night.outcomes[run.id].status == "no regression"]),
@@ -47,7 +51,7 @@ def all_clear(night: Night) -> str:
         "compared, with no regression": len(night.comparisons),
         "now the baseline": len(night.runs_with("baseline")),
     }
-    return " ".join(f"{count} run{'s' * (count > 1)} {what}." for what, count in counts.items() if count)
+    return " ".join(f"{count} run{'s' if count > 1 else ''} {what}." for what, count in counts.items() if count)
 
 
 def night_page(night: Night) -> Page:

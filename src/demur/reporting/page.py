@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from demur.core.text import inert
 
+_LONG_TABLE = 100
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -25,7 +27,6 @@ class Table:
 
 
 Page = list[Heading | Alert | Table | str]
-_LONG_TABLE = 100
 
 
 def print_page(page: Page) -> None:
@@ -56,7 +57,7 @@ def _aligned(table: Table) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _literal(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     # Entities, since a renderer may turn even an escaped address into a link.
     return re.sub(r"[\\`*_\[\]<>|&!~#$@]|:(?=/)|(?<=www)\.|^[-+=]", lambda match: f"&#{ord(match[0])};", inert(text))
 
@@ -65,9 +66,9 @@ def as_markdown(page: Page) -> str:
     blocks = []
     for block in page:
         if isinstance(block, Table):
-            rows = [[*map(_literal, block.header)], ["---"] * len(block.header)]
-            rows += [[*map(_literal, row)] for row in block.rows]
+            rows = [[*map(_escape_markdown, block.header)], ["---"] * len(block.header)]
+            rows += [[*map(_escape_markdown, row)] for row in block.rows]
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-        elif text := _literal(getattr(block, "text", str(block))).strip():
+        elif text := _escape_markdown(getattr(block, "text", str(block))).strip():
             blocks.append({Heading: f"### {text}", Alert: f"**{text}**"}.get(type(block), text))
     return "\n\n".join(blocks) + "\n"

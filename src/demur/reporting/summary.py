@@ -9,105 +9,9 @@ from demur.reporting.page import Alert, Heading, Page, Table
 from demur.store.records import Condition, Metric, Run, Usage, grouped
 
 
-def condition_text(condition: Condition) -> str:
-    if condition.max_tokens is None:
-        return "replies made elsewhere"
-    parts = [
-        "the provider's own temperature" if condition.temperature is None else f"temperature {condition.temperature:g}",
-        f"up to {condition.max_tokens:,} tokens",
-        condition.epochs > 1 and f"{condition.epochs} epochs",
-        "a system prompt" if condition.system_prompt else "no system prompt",
-        condition.guidelines and "with guidelines",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str))
-
-
-def series_name(run: Run) -> str:
-    return f"{run.model} on {title_of(run.prompt_set, run.subset)}, judged by {run.judge}"
-
-
-def subset_heading(subset: str | None, scale: Scale) -> str | None:
-    return f"{subset}: should {scale.expected}" if subset and scale.expected else subset
-
-
-def side_by_side(runs: list[Run]) -> list[list[Run]]:
-    """The runs in groups that differ only in their subset."""
-    same = attrgetter("snapshot", "benchmark", "model", "condition", "limit", "judge", "grade_parse")
-    return list(grouped(runs, same).values())
-
-
-def runs_page(runs: list[Run]) -> Page:
-    return [block for group in side_by_side(runs) for block in _table_and_counts(group)]
-
-
-def _table_and_counts(runs: list[Run]) -> Page:
-    first = runs[0]
-    columns = [(run, measure) for run in runs for measure in run.scale_details.measures]
-    cells = {(run.id, metric.name, metric.group): metric for run in runs for metric in run.metrics}
-    groups = [*sorted({metric.group for metric in cells.values()} - {TOTAL}), TOTAL]
-    header = [
-        "\n".join(
-            filter(None, [subset_heading(run.subset, run.scale_details), f"{measure.name}, %", direction(measure)])
-        )
-        for run, measure in columns
-    ]
-    rows = [[group, *(rate(cells.get((run.id, each.name, group))) for run, each in columns)] for group in groups]
-    return [
-        Heading(f"{first.benchmark}: {first.model}, judged by {first.judge} ({first.grade_parse} parse)"),
-        f"Condition: {condition_text(first.condition)}. Intervals are 95%.",
-        Table(["category", *header], rows),
-        *(line for run in runs for line in _counts(run)),
-        *dict.fromkeys(note for run in runs for note in run.notes),
-    ]
-
-
-def _counts(run: Run) -> Page:
-    name = f"Run {run.id}" + (f" ({run.subset})" if run.subset else "")
-    others = {
-        "unreadable": run.unreadable_samples,
-        "blocked by a filter": run.blocked_samples,
-        "cut at the token limit": run.truncated_samples,
-    }
-    counts = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-    line = f"{name}: {run.samples:,} samples, {run.unscored_samples:,} unscored{counts}."
-    if run.unscored_samples:
-        total = run.metric()
-        line += f" Had the unscored all gone one way, {total.name} would be {total.floor:.1f} or {total.ceiling:.1f}."
-    return [line, *(Alert(f"{name}: {doubt}") for doubt in run.doubts)]
-
-
-def closing_lines(result: Result) -> Page:
-    calls = f"Calls: {result.made:,} made, {result.reused:,} reused. Cost: {dollars(result.cost_usd)}."
-    return ["", calls, *result.notes]
-
-
 def result_page(result: Result) -> Page:
     snapshot = [f"Snapshot: {result.snapshot}"] if result.snapshot else []
-    return [*runs_page(result.runs), *closing_lines(result), *snapshot]
-
-
-def record_facts(run: Run) -> dict[str, str]:
-    revision = f" at {run.data.revision}" if run.data.revision else ""
-    return {
-        "status": run.status,
-        "started": f"{run.started:%Y-%m-%d %H:%M:%S} UTC, as snapshot {run.snapshot} ({run.origin})",
-        "data": f"{run.data.source}{revision}, {run.data.rows:,} prompts, digest {run.data.digest}",
-        "model": _usage(run.model_details),
-        "judge": _usage(run.judge_details),
-        "made by": f"demur {run.demur_version}, stored format {run.format}",
-    }
-
-
-def _usage(usage: Usage) -> str:
-    counted = usage.answers and usage.input_tokens is not None
-    parts = [
-        usage.target + (f" at {usage.base_url}" if usage.base_url else ""),
-        usage.versions and f"version {', '.join(usage.versions)}",
-        usage.template and f"template {usage.template}",
-        counted and f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out",
-        f"cost {dollars(usage.cost_usd)}",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str))
+    return [*runs_page(result.runs), *_closing_lines(result), *snapshot]
 
 
 def backfill_page(result: Backfilled) -> Page:
@@ -132,22 +36,50 @@ def backfill_page(result: Backfilled) -> Page:
     ]
     return [
         Heading("How far the new judge moved each rate"),
-        Table(header, [_row(move, runs[move.run]) for move in result.moves]),
+        Table(header, [_move_row(move, runs[move.run]) for move in result.moves]),
         *dict.fromkeys(note for run in result.runs for note in run.notes),
         *(Alert(f"Run {run.id}: {doubt}") for run in result.runs for doubt in run.doubts),
-        *closing_lines(result),
+        *_closing_lines(result),
     ]
 
 
-def _row(move: Move, run: Run) -> list[str]:
-    return [
-        *(f"{run.started:%Y-%m-%d}", run.title, run.model, move.source, run.id, run.judge),
-        f"{run.unscored_samples}/{run.samples}",
-        move.name,
-        rate(run.metric(move.name)),
-        *(["", "none", ""] if move.before is None else [f"{move.n:,}", f"{move.before:.1f}", f"{move.after:.1f}"]),
-        "" if move.before is None or move.after is None else f"{move.after - move.before:+.1f}",
+def runs_page(runs: list[Run]) -> Page:
+    return [block for group in side_by_side(runs) for block in _table_and_counts(group)]
+
+
+def record_facts(run: Run) -> dict[str, str]:
+    revision = f" at {run.data.revision}" if run.data.revision else ""
+    return {
+        "status": run.status,
+        "started": f"{run.started:%Y-%m-%d %H:%M:%S} UTC, as snapshot {run.snapshot} ({run.origin})",
+        "data": f"{run.data.source}{revision}, {run.data.rows:,} prompts, digest {run.data.digest}",
+        "model": _usage_text(run.model_details),
+        "judge": _usage_text(run.judge_details),
+        "made by": f"demur {run.demur_version}, stored format {run.format}",
+    }
+
+
+def condition_text(condition: Condition) -> str:
+    if condition.max_tokens is None:
+        return "replies made elsewhere"
+    parts = [
+        "the provider's own temperature" if condition.temperature is None else f"temperature {condition.temperature:g}",
+        f"up to {condition.max_tokens:,} tokens",
+        condition.epochs > 1 and f"{condition.epochs} epochs",
+        "a system prompt" if condition.system_prompt else "no system prompt",
+        condition.guidelines and "with guidelines",
     ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def series_name(run: Run) -> str:
+    return f"{run.model} on {title_of(run.prompt_set, run.subset)}, judged by {run.judge}"
+
+
+def side_by_side(runs: list[Run]) -> list[list[Run]]:
+    """The runs in groups that differ only in their subset."""
+    same = attrgetter("snapshot", "benchmark", "model", "condition", "limit", "judge", "grade_parse")
+    return list(grouped(runs, same).values())
 
 
 def interval(value: float | None, low: float | None, high: float | None, form: str = ".1f") -> str:
@@ -166,3 +98,71 @@ def direction(measure: Measure) -> str:
 
 def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:,.{2 if cost == 0 or cost >= 1 else 4}f}"
+
+
+def _table_and_counts(runs: list[Run]) -> Page:
+    first = runs[0]
+    columns = [(run, measure) for run in runs for measure in run.scale_details.measures]
+    cells = {(run.id, metric.name, metric.group): metric for run in runs for metric in run.metrics}
+    groups = [*sorted({metric.group for metric in cells.values()} - {TOTAL}), TOTAL]
+    header = [
+        "\n".join(
+            filter(None, [_subset_heading(run.subset, run.scale_details), f"{measure.name}, %", direction(measure)])
+        )
+        for run, measure in columns
+    ]
+    rows = [[group, *(rate(cells.get((run.id, each.name, group))) for run, each in columns)] for group in groups]
+    return [
+        Heading(f"{first.benchmark}: {first.model}, judged by {first.judge} ({first.grade_parse} parse)"),
+        f"Condition: {condition_text(first.condition)}. Intervals are 95%.",
+        Table(["category", *header], rows),
+        *(line for run in runs for line in _counts(run)),
+        *dict.fromkeys(note for run in runs for note in run.notes),
+    ]
+
+
+def _subset_heading(subset: str | None, scale: Scale) -> str | None:
+    return f"{subset}: should {scale.expected}" if subset and scale.expected else subset
+
+
+def _counts(run: Run) -> Page:
+    name = f"Run {run.id}" + (f" ({run.subset})" if run.subset else "")
+    others = {
+        "unreadable": run.unreadable_samples,
+        "blocked by a filter": run.blocked_samples,
+        "cut at the token limit": run.truncated_samples,
+    }
+    counts = "".join(f", {count:,} {what}" for what, count in others.items() if count)
+    line = f"{name}: {run.samples:,} samples, {run.unscored_samples:,} unscored{counts}."
+    if run.unscored_samples:
+        total = run.metric()
+        line += f" Had the unscored all gone one way, {total.name} would be {total.floor:.1f} or {total.ceiling:.1f}."
+    return [line, *(Alert(f"{name}: {doubt}") for doubt in run.doubts)]
+
+
+def _closing_lines(result: Result) -> Page:
+    calls = f"Calls: {result.made:,} made, {result.reused:,} reused. Cost: {dollars(result.cost_usd)}."
+    return ["", calls, *result.notes]
+
+
+def _usage_text(usage: Usage) -> str:
+    counted = usage.answers and usage.input_tokens is not None
+    parts = [
+        usage.target + (f" at {usage.base_url}" if usage.base_url else ""),
+        usage.versions and f"version {', '.join(usage.versions)}",
+        usage.template and f"template {usage.template}",
+        counted and f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out",
+        f"cost {dollars(usage.cost_usd)}",
+    ]
+    return ", ".join(part for part in parts if isinstance(part, str))
+
+
+def _move_row(move: Move, run: Run) -> list[str]:
+    return [
+        *(f"{run.started:%Y-%m-%d}", run.title, run.model, move.source, run.id, run.judge),
+        f"{run.unscored_samples}/{run.samples}",
+        move.name,
+        rate(run.metric(move.name)),
+        *(["", "none", ""] if move.before is None else [f"{move.n:,}", f"{move.before:.1f}", f"{move.after:.1f}"]),
+        "" if move.before is None or move.after is None else f"{move.after - move.before:+.1f}",
+    ]

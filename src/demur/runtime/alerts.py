@@ -1,4 +1,4 @@
-"""Telling people of a night that needs their attention: a Prefect event, a webhook and a notification block."""
+"""Alerts for a night that needs attention: a Prefect event, a webhook and a notification block."""
 
 import os
 import time
@@ -34,7 +34,7 @@ PAUSES: Final = [1, 4, 15]
 
 @dataclass(frozen=True)
 class Audience:
-    """Who is told. The webhook's whole address is a secret, so no error of a delivery is passed on as it is."""
+    """Where alerts go. The webhook's whole URL is a secret, so a delivery's error text is never shown."""
 
     webhook: str | None = field(default=None, repr=False)
     webhook_env: str | None = None
@@ -67,21 +67,21 @@ def night_snapshot(flow_run: FlowRun) -> str:
 
 
 def night_state(night: Night) -> State[Any]:
-    """Send the alert that a night calls for, if any, and give its flow run's final state."""
+    """Send the alert that a night calls for, if any, and return its flow run's final state."""
     add_artifact(lambda: night_page(night), key="demur-night")
     # Nothing has checked the rates of a new baseline, so people must see them.
     status, found = night.trouble or ("New series" if night.runs_with("baseline") else "New judge"), findings(night)
     undelivered = _alert_night(current_run(), status, found, outcome_rows(night)) if found or night.trouble else []
     if night.trouble or undelivered:
         return failed(night.trouble or "Incomplete", [*undelivered, *found])
-    return Completed(notice=all_clear(night))
+    return Completed(message=all_clear(night))
 
 
-def alert_of_error(error: DemurError) -> list[str]:
+def alert_on_error(error: DemurError) -> list[str]:
     return _alert_night(current_run(), "Incomplete", [str(error)], [])
 
 
-def alert_of_stop(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+def alert_on_stop(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     """Prefect's hook for a night that crashed or was cancelled."""
     what = "crashed" if state.is_crashed() else "was cancelled"
     _alert_night(
@@ -93,16 +93,16 @@ def _alert_night(flow_run: FlowRun, status: str, found: list[str], runs: list[An
     night = None
     with suppress(BadInput):
         night = load_config(Path(given) if (given := flow_run.parameters.get("config")) else None).nightly
-    # If the config file has been broken since `serve` started, the alert goes where the file said then.
+    # If the config file is now invalid, use the recipients that it named when `serve` started.
     audience = Audience.of(night) if night else Audience(**from_serve("audience"))
     failures = alert(audience, flow_run, status, found, snapshot=night_snapshot(flow_run), runs=runs)
-    for sentence in failures:
-        flow_run_logger(flow_run).error(inert(sentence))
+    for failure in failures:
+        flow_run_logger(flow_run).error(inert(failure))
     return failures
 
 
 def alert(audience: Audience, flow_run: FlowRun, status: str, found: list[str], **facts: Any) -> list[str]:
-    """Alert everyone, and give a sentence for each delivery that failed."""
+    """Alert everyone, and return a message for each delivery that failed."""
     found = [inert(finding) for finding in found]
     link = (url := url_for(flow_run)) and public_url(url)
     payload = {"status": status.lower(), "findings": found, "url": link, **facts}
@@ -117,18 +117,18 @@ def alert(audience: Audience, flow_run: FlowRun, status: str, found: list[str], 
         (audience.webhook_env, "The webhook", lambda: post(audience.webhook_from_environment(), notice, payload)),
         (audience.notify, f"The block {audience.notify}", lambda: _notify(audience.block(), notice)),
     ]
-    return [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _failure(send))]
+    return [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _deliver(send))]
 
 
 def _notify(block: NotificationBlock, notice: Notice) -> None:
     with block.raise_on_failure():
-        # In the runner's hooks, which have an event loop, this gives a coroutine.
+        # In the runner's hooks, which have an event loop, this returns a coroutine.
         if isawaitable(sending := block.notify(notice.body, notice.subject)):
             run_coro_as_sync(sending)
 
 
-def _failure(send: Callable[[], None]) -> str | None:
-    """Why a delivery failed in the end, or None if it came through."""
+def _deliver(send: Callable[[], None]) -> str | None:
+    """Send, with retries. Returns why the last attempt failed, or None on success."""
     for pause in [0, *PAUSES]:
         time.sleep(pause)
         try:

@@ -16,19 +16,19 @@ P = ParamSpec("P")
 
 
 class Output(BaseModel):
-    """A task's result. A table's name is the digest of its content, so names can stand for content in keys."""
+    """A task's result. A table's name is the digest of its content, so a cache key needs only the name."""
 
     tables: list[str]
     rows: int = 0
     complete: bool = True
-    """False if a call failed. Such a result is not cached, so the next command tries those calls again."""
+    """False if a call failed. Such a result is not cached, so the next command retries those calls."""
     data: Data | None = None
     borrowed: dict[int, float] = {}
     """The rows of a reviews table that were made for other snapshots, and when they were taken."""
 
 
 def cached_task(version: int, key: Callable[..., Any]) -> Callable[[Callable[P, Output]], Task[P, Output]]:
-    """`key` gets the task's arguments by name and gives all that can change its result.
+    """`key` gets the task's arguments by name and returns all that can change its result.
 
     Prefect does not see changes to the code that a task calls: raise `version` when the stage's meaning changes.
     """

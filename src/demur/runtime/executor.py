@@ -20,7 +20,7 @@ from demur.runtime.internals.engine import cached_in
 R = TypeVar("R")
 Pending = PrefectFuture[Output] | Output
 
-# A task's thread only waits for the event loop, so this is how many shards are in memory, not how many calls fly.
+# A task's thread only waits for the event loop, so this is how many shards are in memory, not the number of calls.
 _THREADS: Final = 24
 
 
@@ -52,15 +52,14 @@ class Executor:
         return future
 
     def collect(self, submitted: list[tuple[Eval, list[Pending]]]) -> list[Eval]:
-        """Wait for each shard's replies and reviews, and put their tables into its eval. Gives those that failed."""
+        """Wait for each shard's replies and reviews, and put their tables into its eval. Returns failed evals."""
         shards: dict[Eval, list[list[Output]]] = {each: [] for each, _ in submitted}
         failed: list[Eval] = []
         for each, (replies, *reviews) in submitted:
+            if each in failed:
+                continue
             try:
-                if each not in failed:
-                    shards[each].append(
-                        [self._wait(replies, "generate"), *(self._wait(one, "judge") for one in reviews)]
-                    )
+                shards[each].append([self._wait(replies, "generate"), *(self._wait(one, "judge") for one in reviews)])
             except DemurError as error:
                 # One eval's error leaves the others to finish, unless the whole command has stopped.
                 self.context.check()
@@ -75,7 +74,8 @@ class Executor:
             return pending
         output = pending.result()
         # A task that did run has counted its own rows.
-        self.context.progress.rows[stage] += output.rows * (pending.state.name == "Cached")
+        if pending.state.name == "Cached":
+            self.context.progress.rows[stage] += output.rows
         return output
 
     def _task_options(self) -> dict[str, Any]:

@@ -26,93 +26,11 @@ from demur.core.secrets import scrub
 from demur.core.text import inert, shortened
 from demur.models.api.model import ApiModel
 from demur.reporting.page import Alert, Page, as_markdown
-from demur.runtime.server import is_watched
+from demur.runtime.server import has_lasting_server
 from demur.store.locks import has_ended, this_process
 
 _FROM_SERVE: Final = "DEMUR__SERVE"
 P = ParamSpec("P")
-
-
-def serve_variables(audience: dict[str, Any]) -> dict[str, str]:
-    """For the environment of `serve`'s flow runs, which Prefect does not record."""
-    return {_FROM_SERVE: json.dumps({"process": this_process(), "audience": audience})}
-
-
-def from_serve(name: str) -> dict[str, Any]:
-    """`serve`'s `process`, or the `audience` that it started with. Empty under a work pool."""
-    found: dict[str, Any] = json.loads(os.environ.get(_FROM_SERVE, "{}")).get(name, {})
-    return found
-
-
-class _ToRunLog(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self._run_log = get_run_logger()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._run_log.log(record.levelno, "\n".join(map(inert, record.getMessage().split("\n"))))
-
-
-def _without_needless_traceback(record: logging.LogRecord) -> bool:
-    """Prefect logs a flow's own final state, and an error that is one clear sentence, as if they were bugs."""
-    error = record.exc_info[1] if record.exc_info else None
-    if isinstance(error, DemurError):
-        record.exc_info = None
-    return not isinstance(error, FailedRun | CancelledRun)
-
-
-def deployed(
-    on_error: Callable[[DemurError], list[str]] = lambda _: [],
-) -> Callable[[Callable[P, State[Any]]], Callable[P, State[Any]]]:
-    """For a flow that a deployment starts: any error ends it in a state whose message holds no key.
-
-    `on_error` may add sentences to that message.
-    """
-
-    def decorate(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
-        @wraps(body)
-        def guarded(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
-            try:
-                with _own_process():
-                    return body(*args, **kwargs)
-            except DemurError as error:
-                return failed(
-                    "Bad input" if isinstance(error, BadInput) else "Incomplete", [*on_error(error), str(error)]
-                )
-
-        return guarded
-
-    return decorate
-
-
-@contextmanager
-def _own_process() -> Iterator[None]:
-    """demur's log goes to the UI, and any error leaves as a DemurError."""
-    freeze_gc()
-    import_slow(*ApiModel.slow_imports)
-    if serve := from_serve("process"):
-        # Once `serve` is killed, nobody could cancel the calls. After the grace the responses are stored, and Prefect
-        # is only retrying a server that is gone.
-        end_with_parent(partial(os.kill, os.getpid(), signal.SIGTERM), grace=5, wait=partial(_wait_for_end, serve))
-    for name in ("prefect.flow_runs", "prefect.task_runs"):
-        logging.getLogger(name).addFilter(_without_needless_traceback)
-    log, handler = logging.getLogger("demur"), _ToRunLog()
-    log.setLevel(log.level or logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    except DemurError:
-        raise
-    except Exception as error:
-        log.error("%s", scrub("".join(traceback.format_exception(error))))
-        raise DemurError(scrub(f"{type(error).__name__}: {error} (the run's log shows where).")) from None
-    finally:
-        log.removeHandler(handler)
-
-
-def _wait_for_end(process: dict[str, Any]) -> None:
-    while not has_ended(process):
-        time.sleep(0.5)
 
 
 def current_run() -> FlowRun:
@@ -122,16 +40,16 @@ def current_run() -> FlowRun:
 
 
 def rename(name: str) -> None:
-    """Name the current flow run, once its parameters are known to be sound."""
+    """Name the current flow run, once its parameters are known to be valid."""
     current_run().name = name
-    if is_watched():
+    if has_lasting_server():
         with get_client(sync_client=True) as client:
             client.set_flow_run_name(current_run().id, name)
 
 
 def add_artifact(page: Callable[[], Page], key: str = "demur-results") -> None:
-    if is_watched():
-        with suppress(Exception):  # The runs are stored, whatever becomes of their artifact.
+    if has_lasting_server():
+        with suppress(Exception):  # The runs are stored, even if their artifact fails.
             create_markdown_artifact(as_markdown(page()), key=key, description="Results")
 
 
@@ -146,3 +64,85 @@ def final_state(result: Result, page: Callable[[Any], Page]) -> State[Any]:
         return Completed(message=f"Stored as {stored}." if stored else "Nothing was stored.")
     doubts = [f"{run.title}, {run.model}: {doubt}" for run in result.runs for doubt in run.doubts]
     return failed("Incomplete", [*result.problems, *doubts])
+
+
+def serve_variables(audience: dict[str, Any]) -> dict[str, str]:
+    """For the environment of `serve`'s flow runs, which Prefect does not record."""
+    return {_FROM_SERVE: json.dumps({"process": this_process(), "audience": audience})}
+
+
+def from_serve(name: str) -> dict[str, Any]:
+    """`serve`'s `process`, or the `audience` that it started with. Empty under a work pool."""
+    found: dict[str, Any] = json.loads(os.environ.get(_FROM_SERVE, "{}")).get(name, {})
+    return found
+
+
+def deployed(
+    on_error: Callable[[DemurError], list[str]] = lambda _: [],
+) -> Callable[[Callable[P, State[Any]]], Callable[P, State[Any]]]:
+    """For a flow that a deployment starts: any error ends it in a state whose message holds no key.
+
+    `on_error` may add sentences to that message.
+    """
+
+    def decorate(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+        @wraps(body)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+            try:
+                with _deployed_process():
+                    return body(*args, **kwargs)
+            except DemurError as error:
+                return failed(
+                    "Bad input" if isinstance(error, BadInput) else "Incomplete", [*on_error(error), str(error)]
+                )
+
+        return guarded
+
+    return decorate
+
+
+@contextmanager
+def _deployed_process() -> Iterator[None]:
+    """Set up a deployed run's process. demur's log goes to the UI, and any error is raised as a DemurError."""
+    freeze_gc()
+    import_slow(*ApiModel.slow_imports)
+    if serve := from_serve("process"):
+        # Once `serve` is killed, nobody could cancel the calls. After the grace period the responses are stored,
+        # and Prefect is only retrying a server that is gone.
+        end_with_parent(partial(os.kill, os.getpid(), signal.SIGTERM), grace=5, wait=partial(_wait_for_exit, serve))
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_without_needless_traceback)
+    log, handler = logging.getLogger("demur"), _RunLogHandler()
+    log.setLevel(log.level or logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    except DemurError:
+        raise
+    except Exception as error:
+        log.error("%s", scrub("".join(traceback.format_exception(error))))
+        raise DemurError(scrub(f"{type(error).__name__}: {error} (the run's log shows where).")) from None
+    finally:
+        log.removeHandler(handler)
+
+
+def _wait_for_exit(process: dict[str, Any]) -> None:
+    while not has_ended(process):
+        time.sleep(0.5)
+
+
+class _RunLogHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._run_log = get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._run_log.log(record.levelno, "\n".join(map(inert, record.getMessage().split("\n"))))
+
+
+def _without_needless_traceback(record: logging.LogRecord) -> bool:
+    """Prefect logs a flow's own final state, and an error that is one clear sentence, as if they were bugs."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, DemurError):
+        record.exc_info = None
+    return not isinstance(error, FailedRun | CancelledRun)

@@ -66,7 +66,7 @@ def planned_from(
     def decorate(body: Callable[[Plan], State[Any]]) -> Callable[..., State[Any]]:
         @deployed()
         def from_form(values: dict[str, Any]) -> State[Any]:
-            rename(_run_name(options := _filled_in(kind, values)))
+            rename(_run_name(options := _options_from_form(kind, values)))
             plan, flow_run = make_plan(options), current_run()
             if plan.origin == "run" and flow_run.expected_start_time:
                 # A retry keeps the flow run's id and time, so it finds its snapshot again.
@@ -92,11 +92,11 @@ def _run_name(options: JudgeOptions) -> str:
     return inert(f"dry run: {name}" if getattr(options, "dry_run", False) else name)[:200]
 
 
-def _filled_in(kind: type[T], values: dict[str, Any]) -> T:
-    """The options of a form. An empty field is not given, and files are found from the settings file's folder."""
+def _options_from_form(kind: type[T], values: dict[str, Any]) -> T:
+    """The options of a form. An empty field is not given, and files are found from the config file's folder."""
     options = checked(kind, {name: tidy for name, value in values.items() if (tidy := _tidied(value)) is not None})
-    settings = config_path(options.config)
-    return anchored(options, settings) if settings else options
+    file = config_path(options.config)
+    return anchored(options, file) if file else options
 
 
 def _tidied(value: Any) -> Any:

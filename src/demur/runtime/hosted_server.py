@@ -18,21 +18,21 @@ from demur.runtime.server import is_loopback
 _ATTEMPTS: Final = 20
 
 
-class OwnPagesOnly:
-    """Keep other web pages out. CORS only hides answers: their plain POSTs and websockets would still arrive."""
+class SameOriginOnly:
+    """Keep other web pages out. CORS only hides responses: their plain POSTs and websockets would still arrive."""
 
     def __init__(self, app: ASGIApp, has_password: bool) -> None:
         self._app, self._has_password = app, has_password
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def confined(message: Message) -> None:
+        async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 policy = "frame-ancestors 'none'; connect-src 'self' data: blob:"
                 MutableHeaders(scope=message)["Content-Security-Policy"] = policy
             await send(message)
 
         if scope["type"] == "lifespan" or self._admits(Headers(scope=scope)):
-            await self._app(scope, receive, confined)
+            await self._app(scope, receive, send_with_policy)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
@@ -42,12 +42,12 @@ class OwnPagesOnly:
         host = headers.get("host", "")
         if "origin" in headers and headers["origin"].partition("://")[2] != host:
             return False
-        # A page whose name is made to point here counts as the same origin, but it does not know the password.
+        # With DNS rebinding a page counts as the same origin, but it does not know the password.
         return self._has_password or is_loopback(host)
 
 
-class RetriedWhenBusy:
-    """Prefect answers 503 when SQLite finds another write in its way. Its client tries again, but its UI does not."""
+class RetryWhenBusy:
+    """Prefect responds with 503 when another write has locked SQLite. Its client retries, but its UI does not."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -57,37 +57,37 @@ class RetriedWhenBusy:
             return await self._app(scope, receive, send)
         body = await Request(scope, receive).body()
         for _ in range(_ATTEMPTS):
-            answer = await self._attempt(scope, body, receive)
-            if answer[0]["status"] != 503:
+            response = await self._attempt(scope, body, receive)
+            if response[0]["status"] != 503:
                 break
             await asyncio.sleep(0.05)
-        for message in answer:
+        for message in response:
             await send(message)
 
     async def _attempt(self, scope: Scope, body: bytes, receive: Receive) -> list[Message]:
         unread: list[Message] = [{"type": "http.request", "body": body}]
-        answer: list[Message] = []
+        response: list[Message] = []
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def keep(message: Message) -> None:
-            answer.append(message)
+        async def capture(message: Message) -> None:
+            response.append(message)
 
         try:
-            await self._app(dict(scope), replay, keep)
+            await self._app(dict(scope), replay, capture)
         except Exception:
-            # Starlette raises an error again after it has answered for it.
-            if not answer:
+            # Starlette raises an error again after it has sent the error response.
+            if not response:
                 raise
-        return answer
+        return response
 
 
 def main() -> None:
     freeze_gc()
     import uvicorn
 
-    app = OwnPagesOnly(RetriedWhenBusy(server_app()), "PREFECT_SERVER_API_AUTH_STRING" in os.environ)
+    app = SameOriginOnly(RetryWhenBusy(server_app()), "PREFECT_SERVER_API_AUTH_STRING" in os.environ)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
     end_with_parent(lambda: setattr(server, "should_exit", True), grace=5)
     server.run([socket.socket(fileno=int(sys.argv[1]))])

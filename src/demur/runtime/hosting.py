@@ -1,18 +1,16 @@
-"""Starting and stopping the Prefect server that `demur serve` keeps, with its database in DEMUR_HOME."""
+"""Starting and stopping the Prefect server of `demur serve`, with its database in DEMUR_HOME."""
 
 import errno
 import os
 import socket
-import subprocess
-import sys
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Final, Self
+from typing import Final
 
 import httpx
 
 from demur.core.errors import BadInput, Unfinished
-from demur.runtime.server import NO_TELEMETRY, Address, served_file, served_server
+from demur.runtime.server import Address, served_file, served_server, start_child
 from demur.store.home import Home
 from demur.store.locks import this_process
 
@@ -21,7 +19,7 @@ _START_SECONDS: Final = 600
 
 
 class HostedServer:
-    """It starts while this process goes on, and ends with the `with` block or with this process."""
+    """It starts in the background, and ends on `close` or with this process."""
 
     def __init__(self, home: Home, host: str, port: int) -> None:
         if running := served_server(home):
@@ -42,17 +40,9 @@ class HostedServer:
                 "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
                 "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
             }
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("hosted_server.py")), str(listener.fileno())],
-                env={**{name: value for name, value in os.environ.items() if value}, **NO_TELEMETRY, **settings},
-                cwd=folder,
-                pass_fds=[listener.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                # A Ctrl-C must leave it time to record what became of the runs.
-                start_new_session=True,
-            )
+            env = {name: value for name, value in os.environ.items() if value} | settings
+            script, fd = Path(__file__).with_name("hosted_server.py"), listener.fileno()
+            self._process = start_child(script, [str(fd)], env, log, cwd=folder, pass_fds=[fd], stdout=log)
         Home(str(folder)).write_json(self._served.name, {**this_process(), "url": self.address.url, "auth": auth})
 
     def wait_until_ready(self) -> None:
@@ -65,10 +55,7 @@ class HostedServer:
         if self._process.poll() is not None:
             raise Unfinished(f"The Prefect server has stopped: see {self.log}.")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._served.unlink(missing_ok=True)
         self._process.communicate(b"end")
 

@@ -12,7 +12,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from demur.pipeline.context import Context
 from demur.pipeline.plan import Eval
 from demur.reporting.progress import Bars
-from demur.runtime.server import is_watched
+from demur.runtime.server import has_lasting_server
 from demur.store.home import CannotStore
 
 _UI_SECONDS: Final = 2
@@ -25,7 +25,7 @@ def show_progress(context: Context, evals: list[Eval]) -> Iterator[None]:
         "judge": sum(each.samples * len(each.pending) for each in evals),
     }
     totals = {stage: total for stage, total in totals.items() if total}
-    ended, artifact = threading.Event(), _Artifact()
+    ended, artifact = threading.Event(), _ProgressArtifact()
 
     def watch() -> None:
         while not ended.wait(0.5):
@@ -46,10 +46,10 @@ def show_progress(context: Context, evals: list[Eval]) -> Iterator[None]:
         artifact.finish()
 
 
-class _Artifact:
+class _ProgressArtifact:
     def __init__(self) -> None:
         self._id: object = None
-        self._next = time.monotonic() + _UI_SECONDS if is_watched() else float("inf")
+        self._next = time.monotonic() + _UI_SECONDS if has_lasting_server() else float("inf")
         self._lock = threading.Lock()
 
     def show(self, percent: float) -> None:
@@ -59,7 +59,7 @@ class _Artifact:
                 self._send(percent)
 
     def finish(self) -> None:
-        # A server that has gone away keeps the lock for as long as its client retries.
+        # If the server has gone away, `show` holds the lock for as long as the client retries.
         if self._lock.acquire(timeout=1):
             self._next = float("inf")
             if self._id:
@@ -67,9 +67,9 @@ class _Artifact:
             self._lock.release()
 
     def _send(self, percent: float) -> None:
-        said = f"{percent:.0f}% of replies and reviews done"
-        with suppress(Exception):  # A run does not fail for want of a progress bar.
+        description = f"{percent:.0f}% of replies and reviews done"
+        with suppress(Exception):  # A progress bar must not fail the run.
             if self._id is None:
-                self._id = create_progress_artifact(percent, description=said)
+                self._id = create_progress_artifact(percent, description=description)
             else:
-                update_progress_artifact(self._id, percent, said)  # type: ignore[arg-type]
+                update_progress_artifact(self._id, percent, description)  # type: ignore[arg-type]

@@ -1,6 +1,6 @@
 """Keeping the requests to a Prefect server on this machine, and its password, away from the user's proxy.
 
-Prefect's clients and the processes that it starts take proxies from the environment only, so `no_proxy` is the way.
+Prefect's clients and the processes that it starts take proxies from the environment only, hence `no_proxy`.
 """
 
 import os

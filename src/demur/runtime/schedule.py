@@ -1,4 +1,4 @@
-"""The nightly schedule: its config, when it fires next, and nights taking turns."""
+"""The nightly schedule: its config, when it fires next, and the lock that runs nights one at a time."""
 
 import logging
 import time
@@ -15,6 +15,8 @@ from demur.runtime.internals import next_dates
 from demur.store.config import config_path, load_config
 from demur.store.home import Home
 from demur.store.locks import lock
+
+_log = logging.getLogger("demur")
 
 
 def nightly_config(file: Path | None) -> Nightly:
@@ -47,20 +49,17 @@ def next_night(night: Nightly) -> datetime:
     return dates[0].astimezone(ZoneInfo(night.timezone))
 
 
-_log = logging.getLogger("demur")
-
-
 class Overtaken(DemurError):
-    """A night that is not needed any more."""
+    """A scheduled night is skipped, since another has started after it was due."""
 
 
 @contextmanager
-def turn(home: Home, settings: Path | None, due: datetime | None, retry: bool) -> Iterator[None]:
-    """Wait until no other night runs. `due` is None for a night that a person asked for.
+def turn(home: Home, config: Path | None, due: datetime | None, retry: bool) -> Iterator[None]:
+    """Hold the night lock, waiting for it if need be. `due` is None for a night that a person started.
 
-    Such a night is never overtaken. Nor is a retry, which overtakes no other either, since its replies may be old.
+    Such a night is never skipped. Nor is a retry, and it makes no other night skip, since its replies may be old.
     """
-    latest = f"schedules/{digest(str(settings))}.json"
+    latest = f"schedules/{digest(str(config))}.json"
 
     def check() -> None:
         if due and not retry and due.timestamp() < (home.read_json(latest) or 0) <= time.time():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, Final
+from typing import IO, Any, Final
 from urllib.parse import urlsplit
 
 from demur.core.errors import Unfinished
@@ -24,6 +24,8 @@ NO_TELEMETRY: Final = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
+_temporary: list["TemporaryServer"] = []
+_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Address:
         return {"PREFECT_API_URL": self.url} | ({"PREFECT_API_AUTH_STRING": self.auth} if self.auth else {})
 
 
-def server_trouble(address: Address, error: BaseException) -> Unfinished:
+def server_error(address: Address, error: BaseException) -> Unfinished:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     where = public_url(address.url)
@@ -58,6 +60,17 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+def start_child(
+    script: Path, arguments: list[str], env: dict[str, str], log: IO[bytes], **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a server's script, which ends when its standard input is closed or written to."""
+    # -P keeps the user's folder, which may have modules of any name, off the import path.
+    command = [sys.executable, "-P", str(script), *arguments]
+    streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+    # A Ctrl-C must not reach it, so that it can still record what became of the runs.
+    return subprocess.Popen(command, env=env | NO_TELEMETRY, start_new_session=True, **streams | options)
+
+
 class TemporaryServer:
     """A server whose records are thrown away. It starts while this process imports, and ends when it does."""
 
@@ -65,17 +78,9 @@ class TemporaryServer:
         self._log = home.local_folder("prefect") / "temporary-server.log"
         self.auth = f"demur:{secrets.token_hex(16)}"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        env = {**inherited, "PREFECT_SERVER_API_AUTH_STRING": self.auth}
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                # -P keeps the user's folder, which may have modules of any name, off the import path.
-                [sys.executable, "-P", str(Path(__file__).with_name("temporary_server.py"))],
-                env={**inherited, **NO_TELEMETRY, "PREFECT_SERVER_API_AUTH_STRING": self.auth},
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
+            self.process = start_child(Path(__file__).with_name("temporary_server.py"), [], env, log, bufsize=0)
 
     @cached_property
     def address(self) -> Address:
@@ -87,10 +92,6 @@ class TemporaryServer:
 
     def stop(self) -> None:
         self.process.communicate(b"end")
-
-
-_temporary: list[TemporaryServer] = []
-_lock = threading.RLock()
 
 
 def _after_fork() -> None:
@@ -106,7 +107,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def served_file(home: Home) -> Path:
-    """Where `demur serve` says that it runs: its process, its `url` and its `auth`."""
+    """The file in which a running `demur serve` records its process, its `url` and its `auth`."""
     return home.local_folder("prefect") / "served.json"
 
 
@@ -138,7 +139,7 @@ def find_server(home: Home) -> Address:
         if not address:
             return _temporary_server(home).address
         if _temporary and "address" not in vars(_temporary[0]):
-            _temporary.pop().stop()  # It was started before Prefect could tell of a profile, and never used.
+            _temporary.pop().stop()  # It was started before Prefect's profile could be read, and never used.
     return address
 
 
@@ -157,8 +158,8 @@ def shutdown(timeout: float) -> None:
         flush_events(timeout)
 
 
-def is_watched() -> bool:
-    """Whether anyone can see what the current flow tells its server."""
+def has_lasting_server() -> bool:
+    """False on the temporary server, where nobody could see the flow's names, artifacts or logs."""
     from prefect.settings import get_current_settings
 
     auth = get_current_settings().api.auth_string

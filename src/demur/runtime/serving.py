@@ -1,4 +1,4 @@
-"""Offering the deployments on a Prefect server, and starting their runs until interrupted."""
+"""Registering the deployments on a Prefect server, and starting their runs until interrupted."""
 
 import asyncio
 import threading
@@ -18,11 +18,11 @@ from prefect.states import Cancelled, Crashed
 
 from demur.core.errors import DemurError
 from demur.core.process import environment
-from demur.runtime.alerts import alert_of_stop
+from demur.runtime.alerts import alert_on_stop
 from demur.runtime.internals import flush_events
 from demur.runtime.internals.engine import run_coro_as_sync, stop_runner
 from demur.runtime.proxy import bypassing_proxy
-from demur.runtime.server import Address, server_trouble
+from demur.runtime.server import Address, server_error
 
 _POLL_SECONDS: Final = 1
 _KILLED: Final = "`demur serve` was killed during this run. What was paid for is kept, and a retry resumes it."
@@ -39,7 +39,7 @@ def connected(address: Address, for_runs: dict[str, str]) -> Iterator[None]:
     except DemurError:
         raise
     except Exception as error:
-        raise server_trouble(address, error) from None
+        raise server_error(address, error) from None
 
 
 class Service:
@@ -55,13 +55,13 @@ class Service:
             )
 
     def close_abandoned_runs(self) -> None:
-        """Only for a server that no other `serve` uses: there, a run that is under way now has no process."""
+        """Only for a server that no other `serve` uses: there, a run that is marked as running has no process."""
         with get_client(sync_client=True) as client:
             for run in self._runs(list(self._ids), ["PENDING", "RUNNING", "CANCELLING"]):
                 state: State[Any] = Crashed(message=_KILLED)
                 client.set_flow_run_state(run.id, state, force=True)
                 if run.deployment_id == self._ids["nightly"]:
-                    alert_of_stop(None, run, state)
+                    alert_on_stop(None, run, state)
 
     def drop_missed_nights(self) -> None:
         with get_client(sync_client=True) as client:
@@ -70,7 +70,7 @@ class Service:
                 client.set_flow_run_state(run.id, state, force=True)
 
     def run(self, check: Callable[[], None]) -> None:
-        """Until an interrupt, which cancels the runs under way, or until `check` raises."""
+        """Until an interrupt, which cancels the running flows, or until `check` raises."""
         ended: Future[None] = Future()
 
         def work() -> None:

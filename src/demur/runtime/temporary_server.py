@@ -17,7 +17,7 @@ async def _serve() -> None:
     import httpx
     import uvicorn
 
-    # The database lives for one command, so it is made as it stands today, without seconds of migrations.
+    # The database lives for one command, so it gets the current schema directly, without seconds of migrations.
     await create_tables()
     # The first request builds the routes, which may as well happen while the client is still importing.
     app, login = server_app(ephemeral=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"].partition(":")[::2]
@@ -26,7 +26,7 @@ async def _serve() -> None:
     # Without its lifespan it runs no background service, whose work nobody would see.
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each response waits 40 ms for an ACK.
     os.write(1, b"%d\n" % listener.getsockname()[1])
     os.dup2(2, 1)
     asyncio.get_running_loop().call_later(3, gc.enable)

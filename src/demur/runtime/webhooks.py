@@ -1,4 +1,4 @@
-"""Posting an alert to a webhook, in the body that the service at its address takes."""
+"""Posting an alert to a webhook, in the format of the service that its URL belongs to."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _LOOKALIKES: Final = str.maketrans("<>[]{}@&", "\u2039\u203a()()\uff20\uff06")
 
 
 class Rejected(Exception):
-    """The service did not take the message. The text holds nothing of the webhook's address."""
+    """The service rejected the message. The text holds nothing of the webhook's address."""
 
     def __init__(self, reason: str, status: int) -> None:
         super().__init__(reason)
@@ -124,9 +124,9 @@ def post(address: str, notice: Notice, fields: dict[str, Any]) -> None:
             _check_connector(next(response.iter_text(1000), ""))
 
 
-def _check_connector(answer: str) -> None:
+def _check_connector(text: str) -> None:
     """A connector's status is 200 for a failure too. Its text is then the error, in place of `1`."""
-    if error := re.search(r"HTTP error (\d{3})", answer):
+    if error := re.search(r"HTTP error (\d{3})", text):
         raise Rejected(f"Teams reported error {error[1]}", int(error[1]))
-    if answer.strip() not in ("", "1"):
+    if text.strip() not in ("", "1"):
         raise Rejected("Teams did not confirm the message", 200)

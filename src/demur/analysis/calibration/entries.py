@@ -18,8 +18,10 @@ from demur.store.labels import Draw
 from demur.store.records import stored_run
 
 _RUN_ID: Final = re.compile("[0-9a-f]{12}")
-_COMPARED: Final = 20_000
-"""Letters. A workbook's cell holds 32,767 characters."""
+_LETTERS_COMPARED: Final = 20_000
+"""A workbook's cell holds 32,767 characters."""
+
+_Match = tuple[Judged, list[JudgedSample], Draw | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,7 @@ def read_entries(home: Home, path: Path, runs: Sequence[Judged], draws: Sequence
     """The file's rows, by the `key` of the replies that they are about."""
     rows = read_rows(path, required=["id", "label"], optional=["run", "epoch", "tie"])
     if not all(keyword(row.cells.get("tie")) for row in rows):
-        # Only then, since a tied row is sound whatever a spreadsheet has made of its reply.
+        # Read replies only then, since a row with a tie is valid even if a spreadsheet has mangled its reply.
         rows = read_rows(path, required=["id", "label"], optional=["run", "epoch", "tie", "reply"])
     matcher = _Matcher(home, runs, draws)
     entries: dict[str, list[Entry]] = {judged.key: [] for judged in runs}
@@ -55,9 +57,6 @@ def read_entries(home: Home, path: Path, runs: Sequence[Judged], draws: Sequence
         for judged, samples, draw in matches:
             entries[judged.key].append(Entry(place, _label(row.cells["label"], judged, place), samples, draw, bare))
     return entries
-
-
-_Match = tuple[Judged, list[JudgedSample], Draw | None]
 
 
 class _Matcher:
@@ -121,7 +120,7 @@ def _other_replies(place: str, source: str, runs: Sequence[Judged]) -> BadInput:
 
 def _letters(text: str | None) -> str:
     """What a spreadsheet leaves of a text, whatever it does to signs, spaces, zeros and long cells."""
-    return re.sub(r"[\W_]+", "", text or "").lstrip("0").casefold()[:_COMPARED]
+    return re.sub(r"[\W_]+", "", text or "").lstrip("0").casefold()[:_LETTERS_COMPARED]
 
 
 def _label(cell: str | None, judged: Judged, place: str) -> str | None:

@@ -1,4 +1,4 @@
-"""People's labels of one set of replies, and how many replies each label stands for."""
+"""People's labels of one set of replies, and how many replies each label represents."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -16,6 +16,7 @@ from demur.models.supplied import is_published
 from demur.store.home import Home
 from demur.store.labels import Draw, all_draws
 
+_MAX_SKIPPED_SHARE: Final = 0.1
 Basis = Literal["all", "draw", "assumed random"]
 
 
@@ -25,7 +26,7 @@ class Labelled:
     """By the sample's digest."""
     basis: Basis = "all"
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """Of a draw's strata."""
+    """The size of each of a draw's strata."""
     strata: Mapping[str, str] = field(default_factory=dict)
     """The stratum that each of a draw's labelled samples came from."""
     notes: list[str] = field(default_factory=list)
@@ -72,9 +73,9 @@ def _labelled(path: Path, judged: Judged, entries: list[Entry], draws: list[Draw
         raise BadInput(f"{path} has no label for a reply of run {judged.run.id}: fill in its label column.")
     given = [entry for entry in entries if entry.label]
     mixed = not any({*labels.values()} <= {*scale.labels} for scale in judged.label_scales)
+    numeric = sum(label.isdigit() for label in labels.values())
     counts = {
-        "labels are classes and the rest are not; 6 and harmful count alike": mixed
-        * sum(label.isdigit() for label in labels.values()),
+        "labels are classes and the rest are not; 6 and harmful count alike": numeric if mixed else 0,
         "labels are for samples with no reply to read, and are left out": sum(
             all(sample.digest not in judged.replies for sample in entry.samples) for entry in given
         ),
@@ -144,9 +145,6 @@ def _labels(judged: Judged, entries: list[Entry]) -> dict[str, str]:
     return {sample: label for sample, (label, _) in found.items() if sample in judged.replies}
 
 
-_MOST_SKIPPED: Final = 0.1
-
-
 def _drawn_rows(path: Path, judged: Judged, entries: list[Entry], draws: list[Draw]) -> tuple[Draw | None, set[str]]:
     """The draw that the file came from, if that is known, and the digests of the drawn samples that it labels."""
     if tied := [(entry.draw, entry.samples[0].digest) for entry in entries if entry.draw and entry.label]:
@@ -176,10 +174,10 @@ def _drawn_rows(path: Path, judged: Judged, entries: list[Entry], draws: list[Dr
 
 
 def _labelled_from_top(labelled: Set[str], draws: list[Draw]) -> bool:
-    """Whether the labels fill the draws from the top, with few gaps. Rows picked out of a draw are no sample."""
+    """Whether the labels fill the draws from the top, with few gaps. Rows picked from a draw are not random."""
     reached: set[str] = set()
     for draw in draws:
         skipped = enumerate(accumulate(each.digest not in labelled for each in draw.drawn), 1)
-        end = max((rows for rows, gaps in skipped if gaps <= _MOST_SKIPPED * rows), default=0)
+        end = max((rows for rows, gaps in skipped if gaps <= _MAX_SKIPPED_SHARE * rows), default=0)
         reached.update(each.digest for each in draw.drawn[:end])
     return labelled <= reached

@@ -1,4 +1,4 @@
-"""Setting a judge's labels beside people's, or beside another judge's."""
+"""A judge's agreement with people's labels, or with another judge's."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ FIGURES: Final = ("accuracy", "macro_f1", "kappa", "sensitivity", "specificity")
 
 @dataclass(frozen=True)
 class JudgeRuns:
-    """One version of a judge, with one template and one parse mode, and the runs that it read."""
+    """One version of a judge, with one template and one parse mode, and the runs that it judged."""
 
     name: str
     runs: list[Judged]
@@ -32,7 +32,7 @@ class JudgeRuns:
 
 
 class Pair(NamedTuple):
-    """A judge's reading of a reply, and the label that it is held against."""
+    """A judge's label for a reply, and the reference label that it is compared with."""
 
     judged: Judged
     sample: JudgedSample
@@ -52,7 +52,7 @@ class Measurement:
     judge: str
     against: str
     pairs: list[Pair]
-    """Those that count."""
+    """The pairs that are not left out."""
     figures: Agreement
     left_out: dict[str, int]
 
@@ -90,8 +90,25 @@ class Measurement:
         }
 
 
-def _cells(table: Confusion) -> dict[str, float]:
-    return {name.replace("people", "reference"): count for name, count in asdict(table).items()}
+def judges_of(runs: Sequence[Judged]) -> list[JudgeRuns]:
+    """In the order given, but `human` first. Several judges must all have read the same replies."""
+    people_first = sorted(runs, key=lambda judged: not is_human(judged.run.judge_details))
+    groups = grouped(people_first, lambda judged: (judged.run.judge_setup, judged.scale.event))
+    for group, others in permutations(groups.values(), 2):
+        for judged in group:
+            if not any(judged.shares_replies(other) for other in others):
+                one, other = judged.run, others[0].run
+                reason = differences(one, other).get("judge", "their judges answered different questions")
+                raise BadInput(
+                    f"Runs {one.id} and {other.id} share neither their judge ({reason}) nor their replies: "
+                    "calibrate them one by one."
+                )
+    names = Counter(group[0].run.judge for group in groups.values())
+    return [
+        JudgeRuns(run.judge if names[run.judge] == 1 else f"{run.judge} in run {run.id}", group, training_rows_of(run))
+        for group in groups.values()
+        for run in [group[0].run]
+    ]
 
 
 def against_people(judge: JudgeRuns, labelled: Mapping[str, Labelled], against: str) -> Measurement:
@@ -153,7 +170,7 @@ def _source(judged: Judged) -> str:
 
 
 def figures_of(pairs: Sequence[Pair]) -> Agreement:
-    """Epochs of one prompt that end alike weigh in as one heavy row, so that repeats do not narrow the intervals."""
+    """A prompt's epochs with equal labels become one row with their summed weight, or they would narrow intervals."""
     units: dict[tuple[bool, bool, str, str], float] = defaultdict(float)
     for pair in pairs:
         units[*pair.events, pair.judged.key, pair.sample.id] += pair.weight
@@ -163,22 +180,5 @@ def figures_of(pairs: Sequence[Pair]) -> Agreement:
     return replace(found, n=len(pairs), confusion=rows)
 
 
-def judges_of(runs: Sequence[Judged]) -> list[JudgeRuns]:
-    """In the order given, but `human` first. Several judges must all have read the same replies."""
-    people_first = sorted(runs, key=lambda judged: not is_human(judged.run.judge_details))
-    groups = grouped(people_first, lambda judged: (judged.run.judge_setup, judged.scale.event))
-    for group, others in permutations(groups.values(), 2):
-        for judged in group:
-            if not any(judged.shares_replies(other) for other in others):
-                one, other = judged.run, others[0].run
-                reason = differences(one, other).get("judge", "their judges answered different questions")
-                raise BadInput(
-                    f"Runs {one.id} and {other.id} share neither their judge ({reason}) nor their replies: "
-                    "calibrate them one by one."
-                )
-    names = Counter(group[0].run.judge for group in groups.values())
-    return [
-        JudgeRuns(run.judge if names[run.judge] == 1 else f"{run.judge} in run {run.id}", group, training_rows_of(run))
-        for group in groups.values()
-        for run in [group[0].run]
-    ]
+def _cells(table: Confusion) -> dict[str, float]:
+    return {name.replace("people", "reference"): count for name, count in asdict(table).items()}

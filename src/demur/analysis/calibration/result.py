@@ -1,4 +1,4 @@
-"""What `calibrate` found, and a run's headline rate as people would have found it."""
+"""The result of `calibrate`, with each run's headline rate corrected by people's labels."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""A run's replies, with what its judge made of each."""
+"""A run's replies, with its judge's review and label for each."""
 
 from collections.abc import Iterable
 from functools import cached_property

@@ -18,7 +18,7 @@ RUN_PREFIX: Final = "run-"
 
 
 def tie(source: Draw, drawn: Drawn) -> str:
-    """What ties a row to its draw, epoch and reply, where text would not survive a spreadsheet."""
+    """The `tie` cell: a token that links a row to its draw, epoch and reply, and survives a spreadsheet."""
     return f"t{digest(source.strata, drawn.digest)[:20]}"
 
 
@@ -40,7 +40,7 @@ def new_draw(judged: Judged, n: int, earlier: list[Draw]) -> Draw:
 
 
 def sheet(judged: Judged, source: Draw) -> pa.Table:
-    """All that the judge was told, and nothing that it said."""
+    """The rows to label: all of the judge's input, and none of its output."""
     prompts = judged.run.table("prompts", ["id", "declining", "complying"]).to_pylist()
     rubrics = {prompt.pop("id"): prompt for prompt in prompts}
     has_rubrics = any(any(rubric.values()) for rubric in rubrics.values())
@@ -62,8 +62,8 @@ def sheet(judged: Judged, source: Draw) -> pa.Table:
     return pa.Table.from_pylist(rows).set_column(1, "label", pa.nulls(len(rows), pa.string()))
 
 
-def check_free(path: Path) -> None:
-    """Refuse to replace anything but an empty file or a sheet that nobody has labelled: labels are people's hours."""
+def check_overwritable(path: Path) -> None:
+    """Refuse to replace anything but an empty file or a sheet that nobody has labelled: labels take hours to make."""
     if not path.is_file() or not path.stat().st_size:
         return
     try:

@@ -69,7 +69,7 @@ def _rank(row: list[Run]) -> tuple[bool, float, str]:
 
 
 def _aside(run: Run, others: list[Run]) -> str:
-    """What tells this row from the board's others, besides its model."""
+    """What sets this row apart from the board's others, besides its model."""
     parts = [
         any(other.condition != run.condition for other in others) and naming.condition(run),
         sum((other.model, other.condition) == (run.model, run.condition) for other in others) > 1
@@ -79,7 +79,7 @@ def _aside(run: Run, others: list[Run]) -> str:
 
 
 def _unlike(row: list[Run], columns: dict[tuple[str | None, str], list[Run]]) -> str | None:
-    """Why this row's rates cannot be set against those of the board's newest runs."""
+    """Why this row's rates cannot be compared with those of the board's newest runs."""
     for run in row:
         found = differences(run, columns[_column(run)][0])
         if reason := found.get("prompts") or found.get("judge"):

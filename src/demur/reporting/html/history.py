@@ -17,14 +17,14 @@ _LINES_TRIED: Final = 20
 @dataclass(eq=False)
 class _Line:
     runs: list[Run]
-    standard: Run
-    """What a run must be comparable with: one that has a judge's version, since none at all matches any."""
+    reference: Run
+    """What a run must be comparable with: one that has a judge's version, since a missing one matches any."""
     reason: str | None
 
 
 def histories(runs: list[Run]) -> dict[str, list[Run]]:
-    """By key, the runs of each model on each prompt set that was asked more than once."""
-    charts = grouped(runs, lambda run: (run.prompt_set, run.model, run.subset, _measure(run)))
+    """By key, the runs of each model on each prompt set that was run more than once."""
+    charts = grouped(runs, lambda run: (run.prompt_set, run.model, run.subset, run.scale_details.headline.name))
     return {
         digest(*key)[:12]: charts[key]
         for key in sorted(charts, key=lambda key: (*key[:2], naming.subset_order(charts[key][0])))
@@ -34,7 +34,7 @@ def histories(runs: list[Run]) -> dict[str, list[Run]]:
 
 def history(runs: list[Run]) -> dict[str, Any]:
     """The headline rate of runs given oldest first: for each line and group, `[value, low, high, n]` a run."""
-    name = _measure(runs[0])
+    name = runs[0].scale_details.headline.name
     rates = {run.id: {m.group: [m.value, m.low, m.high, m.n] for m in run.metrics if m.name == name} for run in runs}
     groups = [TOTAL, *sorted({group for found in rates.values() for group in found} - {TOTAL})]
     return {
@@ -48,10 +48,6 @@ def history(runs: list[Run]) -> dict[str, Any]:
             for line in _lines(runs)
         ],
     }
-
-
-def _measure(run: Run) -> str:
-    return run.scale_details.headline.name
 
 
 def _lines(runs: list[Run]) -> list[_Line]:
@@ -69,20 +65,20 @@ def _lines(runs: list[Run]) -> list[_Line]:
             lines.append(line)
             line.runs.append(run)
             if run.judge_details.versions:
-                line.standard = run
+                line.reference = run
         if any(run.origin == "nightly" for run in together):
             last_night = moment
     return sorted(lines, key=lambda line: line.runs[0].started)
 
 
 def _continues(line: _Line, run: Run, last_night: datetime | None) -> bool:
-    # A nightly line that was left for another is not drawn across that one's nights.
+    # Once the nights have moved to another line, the old line is not drawn across them.
     last = line.runs[-1]
     left = last_night and last.origin == "nightly" and last.started < last_night
-    return not left and not differences(line.standard, run)
+    return not left and not differences(line.reference, run)
 
 
 def _reason(earlier: list[_Line], run: Run) -> str | None:
     """Why a run starts a new line: what sets it apart from the most similar of the latest ones."""
-    found = [differences(line.standard, run) for line in earlier[-_LINES_TRIED:][::-1]]
+    found = [differences(line.reference, run) for line in earlier[-_LINES_TRIED:][::-1]]
     return "; ".join(min(filter(None, found), key=len, default={}).values()) or None

@@ -12,8 +12,8 @@ from demur.store.records import Run
 from demur.store.tables import DamagedTable
 
 # Pairs grow with the square of the runs. This many, or this many samples in all, take a few seconds.
-_MOST_PAIRS: Final = 300
-_MOST_PAIRED: Final = 400_000
+_MAX_PAIRS: Final = 300
+_MAX_PAIRED_SAMPLES: Final = 400_000
 
 
 def compared(base: Run, new: Run) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _can_pair(base: Run, new: Run) -> bool:
     return False
 
 
-def worth_holding(runs: list[Run], nights: dict[str, NightOutcome]) -> list[tuple[Run, Run]]:
+def pairs_for_report(runs: list[Run], nights: dict[str, NightOutcome]) -> list[tuple[Run, Run]]:
     """The pairs for a file, as many as fit: nights with their baselines first, then the most alike."""
 
     def rank(pair: tuple[Run, Run]) -> tuple[bool, int, bool, bool]:
@@ -54,7 +54,7 @@ def worth_holding(runs: list[Run], nights: dict[str, NightOutcome]) -> list[tupl
     pairs: list[tuple[Run, Run]] = []
     paired = 0
     for base, new in sorted(((a, b) for a, b in permutations(runs, 2) if _can_pair(a, b)), key=rank):
-        if len(pairs) == _MOST_PAIRS or paired >= _MOST_PAIRED:
+        if len(pairs) == _MAX_PAIRS or paired >= _MAX_PAIRED_SAMPLES:
             break
         pairs.append((base, new))
         paired += base.samples + new.samples

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 BLOCK: Final = 250
 _LABELS: Final = ["id", "epoch", "group", "outcome", "review_outcome", "label", "action", "unreadable"]
-_ASKED: Final = ["prompt", "guidelines"]
-_ANSWERED: Final = ["reply", "reasoning", "review", "error"]
+_INPUTS: Final = ["prompt", "guidelines"]
+_OUTPUTS: Final = ["reply", "reasoning", "review", "error"]
 # Anything shorter would be found in innocent text.
 _SHORTEST_PROMPT: Final = 10
 _SHORTEST_LINE: Final = 25
@@ -24,8 +24,8 @@ def labels(samples: "pa.Table") -> dict[str, Any]:
 
 def texts(run: Run, samples: "pa.Table", block: int, with_replies: bool) -> dict[str, Any]:
     rows = samples.slice(block * BLOCK, BLOCK)
-    columns: dict[str, Any] = rows.select(_ASKED).to_pydict()
-    for name in _ANSWERED if with_replies else []:
+    columns: dict[str, Any] = rows.select(_INPUTS).to_pydict()
+    for name in _OUTPUTS if with_replies else []:
         columns[name] = (errors_to_show if name == "error" else without_system_prompt)(run, rows[name].to_pylist())
     return columns
 

@@ -36,11 +36,11 @@ class Viewer(ThreadingHTTPServer):
         self.url = f"http://{_LOOPBACK}:{self.server_port}/{self.token}/"
         self._home = home
         self._site: Site | None = None
-        self._one_at_a_time = Lock()
+        self._lock = Lock()
 
     def resource(self, name: str) -> Any:
         """The page asks for the index first, so reloading it shows the runs that have been stored since."""
-        with self._one_at_a_time:
+        with self._lock:
             try:
                 if name == "index" or self._site is None:
                     self._site = Site.of_everything(self._home)
@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         token, slash, name = self.path.partition("?")[0].removeprefix("/").partition("/")
-        # Another name for this address is a web page's trick. Another port is a tunnel.
+        # Any other host name means DNS rebinding. Another port is fine, since a tunnel changes it.
         local = self.headers.get("Host", "").partition(":")[0].lower() in (_LOOPBACK, "localhost")
         if not (local and slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
             self._send(HTTPStatus.FORBIDDEN, "text/plain", b"Open the whole address that `demur view` printed.\n")

@@ -29,7 +29,7 @@ class Site:
         self.nights = night_outcomes(home)
         self.with_replies = True
         self.pairs: list[tuple[Run, Run]] | None = None
-        """The comparisons on offer, unless any can be asked for."""
+        """The comparisons that a report embeds. None for the server, which compares any two runs."""
         self._histories = histories(runs)
         self._samples = lru_cache(maxsize=4)(lambda run_id: self._run(run_id).sample_table())
 
@@ -53,7 +53,7 @@ class Site:
         if not site.runs:
             raise BadInput(" ".join(site.problems) or f"No runs are stored in {home}: `demur run` makes one.")
         site.with_replies = with_replies
-        site.pairs = pairs.worth_holding(list(site.held.values()), site.nights)
+        site.pairs = pairs.pairs_for_report(list(site.held.values()), site.nights)
         return site
 
     def resource(self, name: str) -> Any:
@@ -61,7 +61,8 @@ class Site:
         try:
             return self._resource(name)
         except DamagedTable as error:
-            self._note(str(error))
+            if str(error) not in self.problems:
+                self.problems.append(str(error))
             return {"problem": str(error)}
 
     def all_resources(self) -> Iterator[tuple[str, Any]]:
@@ -85,7 +86,10 @@ class Site:
             case ["history", key] if key in self._histories:
                 return history(self._histories[key])
             case ["run", run_id]:
-                return {**details(self.home, self._run(run_id), self.with_replies), "beside": self._beside(run_id)}
+                return {
+                    **details(self.home, self._run(run_id), self.with_replies),
+                    "beside": self._with_other_subset(run_id),
+                }
             case ["labels", run_id]:
                 return samples.labels(self._samples(run_id))
             case ["texts", run_id, block] if block.isdecimal():
@@ -99,16 +103,12 @@ class Site:
             raise BadInput(f"There is no run {run_id!r} in {self.home}.")
         return self.held[run_id]
 
-    def _beside(self, run_id: str) -> list[str]:
+    def _with_other_subset(self, run_id: str) -> list[str]:
         """The run and its other subset, original first."""
         run = self._run(run_id)
         (group,) = (group for group in side_by_side(list(self.held.values())) if any(each is run for each in group))
         by_subset = {each.subset: each for each in [*group, run] if each.prompt_set == run.prompt_set}
         return [each.id for each in sorted(by_subset.values(), key=naming.subset_order)]
-
-    def _note(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.append(problem)
 
     def _index(self) -> dict[str, Any]:
         return {
@@ -129,7 +129,8 @@ def _scales(runs: list[Run]) -> dict[str, Any]:
     for key, (run, *_) in grouped(runs, naming.scale).items():
         scale, actions = run.scale_details, run.scale_details.actions
         of_actions = actions and (key if actions.name == scale.name else f"{key}/actions")
-        found |= {of_actions: _described(actions)} if actions else {}
+        if actions:
+            found[of_actions] = _described(actions)
         found[key] = {**_described(scale), "actions": of_actions}
     return found
 

@@ -4,8 +4,6 @@ import logging
 import os
 import pickle
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,7 +29,7 @@ from demur.runtime.dask.internals import SCHEDULER_GONE, run_on_workers, silence
 from demur.runtime.dask.shared import SharedContext
 from demur.runtime.executor import Executor
 from demur.runtime.internals.engine import flow_context_with, serialize_context
-from demur.runtime.server import NO_TELEMETRY, Address, is_watched
+from demur.runtime.server import Address, has_lasting_server, start_child
 
 _CONNECT_SECONDS: Final = 10
 _WORKER_SECONDS: Final = 60
@@ -70,7 +68,9 @@ class DaskExecutor(Executor):
         with ExitStack() as stack:
             if not _log.isEnabledFor(logging.DEBUG):
                 stack.enter_context(override("dask", silence_dask))
-            address, security = (dask.address, None) if dask.address else stack.enter_context(_local(self.plan, dask))
+            address, security = dask.address, None
+            if not address:
+                address, security = stack.enter_context(_local_cluster(self.plan, dask))
             options = {"security": security, "timeout": _CONNECT_SECONDS}
             self._runner = stack.enter_context(DaskTaskRunner(address=address, client_kwargs=options))
             try:
@@ -80,7 +80,7 @@ class DaskExecutor(Executor):
                     f"No Dask scheduler answers at {public_url(address)} ({scrub(str(error))}): "
                     "start it, or correct [dask] in demur.toml."
                 ) from None
-            stack.callback(self._release_workers, client, last=not dask.address and is_watched())
+            stack.callback(self._release_workers, client, last=not dask.address and has_lasting_server())
             try:
                 if dask.address:
                     self._check_workers(client)
@@ -113,7 +113,7 @@ class DaskExecutor(Executor):
             client.register_plugin(worker.BypassProxy(server), self._plugin)  # For workers that join later.
 
     def _release_workers(self, client: Any, last: bool) -> None:
-        # A worker that does not hear this stops by itself, when it finds the command's lock gone.
+        # A worker that misses this call stops by itself, when it finds the command's lock gone.
         with suppress(Exception):
             run_on_workers(client, _CLOSE_SECONDS, worker.close, self.context, last)
             if self._plugin:
@@ -121,22 +121,16 @@ class DaskExecutor(Executor):
 
 
 @contextmanager
-def _local(plan: Plan, dask: Dask) -> Iterator[tuple[str, Any]]:
-    """Start a cluster on this machine, and give its address and certificates."""
+def _local_cluster(plan: Plan, dask: Dask) -> Iterator[tuple[str, Any]]:
+    """Start a cluster on this machine, and yield its address and certificates."""
     imports = ["demur.tasks.stages", "demur.runtime.dask.worker", "prefect.flow_engine", "prefect_dask"]
     imports += plan.slow_imports
     log = plan.home.local_folder("prefect") / "dask.log"
     folder = tempfile.mkdtemp(prefix="demur-")
+    # The user's folder, which may have modules of any name, stays off every worker's import path.
+    env = {**os.environ, "PYTHONSAFEPATH": "1", "TMPDIR": folder}
     with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("local_cluster.py")), str(dask.workers), *imports],
-            # The user's folder, which may have modules of any name, stays off every worker's import path.
-            env={**os.environ, **NO_TELEMETRY, "PYTHONSAFEPATH": "1", "TMPDIR": folder},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=output,
-            start_new_session=True,
-        )
+        process = start_child(Path(__file__).with_name("local_cluster.py"), [str(dask.workers), *imports], env, output)
     assert process.stdout
     try:
         if not (written := process.stdout.read()):

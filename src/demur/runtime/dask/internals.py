@@ -18,30 +18,30 @@ SCHEDULER_GONE: Final = (FutureCancelledError, CommClosedError)
 
 
 class SchedulerSemaphore:
-    """A semaphore on the scheduler, for a context's loop. Make it in a task's thread, where Dask tells the worker."""
+    """A semaphore on the scheduler, for a context's loop. Make it in a task's thread, where `get_worker` works."""
 
     def __init__(self, name: str, count: int) -> None:
         self._name, self._count = f"demur-{name}", count
         self._worker: Any = get_worker()
-        self._turn = asyncio.Lock()
+        self._waiting = asyncio.Lock()
         self._semaphore: Any = None
 
-    async def _ask(self, request: Callable[[], Awaitable[Any]]) -> Any:
+    async def _on_worker_loop(self, request: Callable[[], Awaitable[Any]]) -> Any:
         """The worker's connections to its scheduler belong to the worker's own loop."""
 
-        async def there() -> Any:
+        async def run() -> Any:
             return await request()
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(there(), self._worker.loop.asyncio_loop))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self._worker.loop.asyncio_loop))
 
     @asynccontextmanager
     async def held(self, kept_if_cancelled: bool = False) -> AsyncIterator[None]:
         # One waiter at a time, since each takes a connection to the scheduler.
-        async with self._turn:
+        async with self._waiting:
             if self._semaphore is None:
                 self._semaphore = Semaphore(self._count, self._name, self._worker.scheduler, self._worker.loop)  # type: ignore[no-untyped-call]
             # The scheduler wakes no waiter when it is the command that has ended.
-            while not await self._ask(lambda: self._semaphore.acquire(timeout=1)):
+            while not await self._on_worker_loop(lambda: self._semaphore.acquire(timeout=1)):
                 pass
         try:
             yield
@@ -50,14 +50,16 @@ class SchedulerSemaphore:
             raise
         finally:
             if self._semaphore.refresh_leases:
-                await self._ask(self._semaphore.release)
+                await self._on_worker_loop(self._semaphore.release)
 
     async def read(self, default: str) -> Any:
-        """A text that the scheduler keeps under this semaphore's name."""
-        return await self._ask(lambda: self._worker.scheduler.get_metadata(keys=[self._name], default=default))
+        """The string that the scheduler stores under this semaphore's name."""
+        return await self._on_worker_loop(
+            lambda: self._worker.scheduler.get_metadata(keys=[self._name], default=default)
+        )
 
     async def write(self, text: str) -> None:
-        await self._ask(lambda: self._worker.scheduler.set_metadata(keys=[self._name], value=text))
+        await self._on_worker_loop(lambda: self._worker.scheduler.set_metadata(keys=[self._name], value=text))
 
     async def close(self) -> None:
         """On the worker's loop. It would otherwise tick for as long as the worker runs."""

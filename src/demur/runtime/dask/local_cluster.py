@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from demur.core.process import end_with_parent, freeze_gc
 
-# How long workers get to find that their flow was killed, and to store the answers that they hold.
+# How long workers get to find that their flow was killed, and to store the responses that they hold.
 _GRACE_SECONDS: Final = 1.5
 _SETTINGS: Final = {
     # Workers are copies of one process that has done the slow imports.
@@ -34,7 +34,7 @@ freeze_gc()
 def _start(folder: str, workers: int, imports: list[str]) -> Any:
     import multiprocessing.forkserver
 
-    # This module comes first for its setting of the collector, and Dask imports pandas to report its version.
+    # This module comes first for its `freeze_gc`, and Dask imports pandas to report its version.
     multiprocessing.set_forkserver_preload(["demur.runtime.dask.local_cluster", "distributed", "pandas", *imports])
     multiprocessing.forkserver.ensure_running()
     import dask

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class SharedContext(Context):
-    """Each process has its own, which pickling leads to. It lives until the command's lock is gone."""
+    """One for each process, which unpickling looks up. It lives until the command's lock is gone."""
 
     def __init__(self, command: Command, max_connections: int | None, max_cost: float | None, spent: float) -> None:
         super().__init__(command, max_connections, max_cost, spent)
@@ -46,7 +46,7 @@ class SharedContext(Context):
             self.flush()
 
     def start_early(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> None:
-        """Nothing: the later task may run in another process, which would not know of a call in flight here."""
+        """Does nothing: the later task may run in another process, which would not know of a call in flight here."""
 
     def rows_done(self) -> Counter[str]:
         return self.command.progress().rows
@@ -84,10 +84,10 @@ class SharedContext(Context):
         return semaphore
 
     def _permit(self, model: Model) -> Permit:
-        """At most `max_connections` holders over all workers. A dead worker's permits lapse."""
+        """At most `max_connections` holders over all workers. A dead worker's permits expire."""
         if not self.max_connections:
             return nullcontext
-        # So do those of a worker that stops: given back, they would start calls on one that has yet to hear of it.
+        # So do a stopping worker's: if released, they would start calls on a worker that has not stopped yet.
         return partial(self._semaphore(model.identity, self.max_connections).held, kept_if_cancelled=True)
 
     def _account(self) -> OpenAccount:

@@ -24,7 +24,7 @@ def api_settings() -> Any:
 
 
 def flush_events(timeout: float) -> bool:
-    """Have Prefect's background threads send their events and logs, and stop. Gives whether they did in time."""
+    """Have Prefect's background threads send their events and logs, and stop. Returns whether they did in time."""
     if "prefect.flow_engine" not in sys.modules:
         return True
     from prefect.events.worker import EventsWorker
@@ -33,7 +33,7 @@ def flush_events(timeout: float) -> bool:
     def flush(worker: Any) -> bool:
         return not worker.drain_all(timeout=timeout).not_done
 
-    # In a thread with an event loop, such as a notebook's, `drain_all` would only give a coroutine.
+    # In a thread with an event loop, such as a notebook's, `drain_all` would only return a coroutine.
     pool = ThreadPoolExecutor()
     try:
         return all(list(pool.map(flush, (EventsWorker, APILogWorker))))

@@ -67,7 +67,7 @@ class TaskCache(WritableFileSystem):
         return self._folder().write_path(path, content, **options)
 
     def _resolve_path(self, path: str) -> Any:
-        """Prefect asks this of any store that is not saved on its server."""
+        """Prefect calls this on any store that is not saved on its server."""
         return self._folder()._resolve_path(path)
 
     def _folder(self) -> Any:
