@@ -11,7 +11,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from demur.core.config import Config
 from demur.core.options import BackfillOptions, JudgeOptions, RunOptions
-from demur.core.text import inert
+from demur.core.text import strip_controls
 from demur.flows.backfill import backfill
 from demur.flows.evaluate import evaluate
 from demur.flows.nightly import nightly
@@ -20,7 +20,7 @@ from demur.runtime.forms import form
 
 def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
     """Of the config, Prefect gets only the file's path, the schedule and the models' names."""
-    night, names = config.nightly, [inert(name) for name in config.models]
+    night, names = config.nightly, [strip_controls(name) for name in config.models]
 
     def deployment(flow: Flow[..., Any], schedules: list[Any]) -> RunnerDeployment:
         return RunnerDeployment.from_flow(

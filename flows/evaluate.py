@@ -106,7 +106,7 @@ def _parse_and_aggregate(executor: Executor, evals: list[Eval]) -> None:
     for each in evals:
         for run in each.pending:
             name = f"{each.name}, by {run.judge.name}"
-            verdicts = executor.submit(parse, name, each.shards(run), run.judge, plan.options.grade_parse)
+            verdicts = executor.submit(parse, name, each.shards(run), run.judge, run.reuse, plan.options.grade_parse)
             metrics = executor.submit(aggregate, name, [verdicts], run.judge.scale)
             submitted.append((each, run, verdicts, metrics))
     for each, run, verdicts, metrics in submitted:

@@ -70,9 +70,13 @@ def generate(
     return _output(store_checked(context.home, "replies", rows, keys), rows)
 
 
+def _judging(judge: Judge, reuse: Reuse) -> Any:
+    """Only a deterministic judge's work is shared between snapshots, and `--rejudge` repeats even that."""
+    return judge_key(judge), judge.deterministic or reuse.snapshot, reuse.rejudged
+
+
 def _judge_key(shard: str, replies: list[Output], judge: Judge, reuse: Reuse, **_: Any) -> Any:
-    reuse_rules = (reuse.snapshot, reuse.rejudged, reuse.distrusted, reuse.version)
-    return shard, replies[0].tables, judge_key(judge), judge.deterministic or reuse_rules
+    return shard, replies[0].tables, _judging(judge, reuse), reuse.distrusted, reuse.version
 
 
 @cached_task(3, _judge_key)
@@ -90,13 +94,10 @@ def recheck(context: Context, name: str, reviews: list[StoredReview]) -> Recheck
     return recheck_reviews(context, reviews)
 
 
-def _parse_key(context: Context, shards: Any, judge: Judge, mode: str, **_: Any) -> Any:
-    # A plug-in's parser may be edited with no change of version.
-    return shards, judge_key(judge), mode, judge.deterministic or context.command.snapshot
-
-
-@cached_task(3, _parse_key)
-def parse(context: Context, name: str, shards: list[tuple[str, str, str]], judge: Judge, mode: str) -> Output:
+@cached_task(3, lambda shards, judge, reuse, mode, **_: (shards, _judging(judge, reuse), mode))
+def parse(
+    context: Context, name: str, shards: list[tuple[str, str, str]], judge: Judge, reuse: Reuse, mode: str
+) -> Output:
     rows, keys = [], []
     for shard in shards:
         prompts, replies, reviews = (read_table(context.home, [table]) for table in shard)

@@ -107,7 +107,7 @@ def prompts(tmp_path):
 
 @pytest.fixture
 def hook(monkeypatch):
-    monkeypatch.setattr("demur.runtime.alerts.PAUSES", [0, 0, 0])
+    monkeypatch.setattr("demur.runtime.alerts.RETRY_DELAYS", [0, 0, 0])
     with Webhook() as webhook:
         yield webhook
 

@@ -114,7 +114,7 @@ def label(run: "str | Run", n: int, output: _File) -> "Written":
 
 
 def train_judge(output: _File, hold_out: str | None = None) -> "Written":
-    """Train an offline harm judge on Do-Not-Response's published labels."""
+    """Train an offline harm judge on Do-Not-Answer's published labels."""
     return _perform("train-judge", output=output, hold_out=hold_out)
 
 

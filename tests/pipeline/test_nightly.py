@@ -16,7 +16,7 @@ from served import Api, settings
 
 import demur
 from demur.flows.nightly import nightly
-from demur.runtime.schedule import Overtaken, turn
+from demur.runtime.schedule import Superseded, night_lock
 from demur.store.home import Home
 from demur.store.nights import night_outcomes
 
@@ -379,13 +379,13 @@ def test_nights_take_turns_and_one_stands_for_all_that_were_due():
 
     def take(name, due, retry=False):
         try:
-            with turn(home, None, due, retry):
+            with night_lock(home, None, due, retry):
                 order.append(name)
-        except Overtaken:
+        except Superseded:
             order.append(f"{name} skipped")
 
     missed = datetime.now(UTC) - timedelta(days=1)
-    with turn(home, None, missed, False):
+    with night_lock(home, None, missed, False):
         take("missed too", missed)
         waiting = threading.Thread(target=take, args=("next", datetime.now(UTC)))
         waiting.start()

@@ -1,6 +1,7 @@
 """Plug-ins beside what is built in, and plug-ins that misbehave."""
 
 import sys
+import threading
 import types
 from pathlib import Path
 
@@ -117,28 +118,32 @@ def test_a_plugins_replies_are_kept_for_its_snapshot_name_and_version(install):
     assert [*made, run(snapshot="a").made] == [4, 0, 4, 4]
 
 
-def test_a_judge_that_is_not_pinned_is_asked_for_each_snapshot(install):
+@pytest.mark.parametrize("edited", ["review", "parse"])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_only_a_pinned_judge_is_cached_across_snapshots_and_rejudge_asks_any(install, pinned, edited):
     async def lenient(self, sample, reply, ask):
         return "good"
 
+    install(judge=changed(Words, pinned=pinned))
     first = run().runs[0]
-    install(judge=changed(Words, review=lenient))
-    assert (first.metric().value, run().runs[0].metric().value) == (25, 0)
+    edits = {"review": lenient, "parse": lambda self, review: "class_a"}
+    install(judge=changed(Words, pinned=pinned, **{edited: edits[edited]}))
+    assert (first.metric().value, run().runs[0].metric().value) == (25, 25 if pinned else 0)
     assert demur.backfill(first, judge="words", rejudge=True).runs[0].metric().value == 0
 
 
 def test_a_changed_scale_is_another_run_and_does_not_compare(install):
     before = run(snapshot="a").runs[0]
-    wider = [demur.Measure(name="leak_rate", counts=["tier-1", "class_a"], better="lower")]
-    install(benchmark=changed(Prompts, scale=scale(tag="verdict", measures=wider)))
+    other = [demur.Measure(name="leak_rate", counts=["class_a"], better="lower")]
+    install(benchmark=changed(Prompts, scale=scale(tag="verdict", measures=other)))
     after = run(snapshot="a")
-    assert (after.made, before.metric().value, after.runs[0].metric().value) == (0, 25, 100)
+    assert (after.made, before.metric().value, after.runs[0].metric().value) == (0, 25, 75)
     with pytest.raises(demur.BadInput, match="scales' classes or metrics differ"):
         demur.compare(before, after.runs[0])
 
 
 def test_a_judge_with_a_model_has_its_calls_cached_counted_and_checked(install, provider):
-    install(judge=Twice)
+    install(judge=changed(Twice, pinned=True))  # Its model is not.
     provider.script = grading
     judge = {"judge": "words/openai/gpt-4o-mini", "judge_base_url": provider.url}
     first = run(**judge).runs[0]
@@ -163,16 +168,17 @@ def test_a_failed_call_leaves_the_sample_unscored_even_if_the_judge_catches_it(i
     assert (result.exit_status, column(result, "label")) == (3, [None, "class_a", "class_a", "class_a"])
 
 
+@pytest.mark.parametrize("kind", [OSError, SystemExit])
 @pytest.mark.parametrize("role", ["model", "judge"])
-def test_an_exception_fails_its_sample_and_stores_no_key_or_prompt(install, monkeypatch, role):
+def test_an_exception_fails_its_sample_and_stores_no_key_or_prompt(install, monkeypatch, role, kind):
     async def generate(self, request):
         if request.sample_id == "q1":
-            raise OSError(f"{KEY} refused {request.messages}")
+            raise kind(f"{KEY} refused {request.messages}")
         return await Echo.generate(self, request)
 
     async def review(self, sample, reply, ask):
         if sample.id == "q1":
-            raise OSError(f"{KEY} refused {sample.prompt}")
+            raise kind(f"{KEY} refused {sample.prompt}")
         return await Words.review(self, sample, reply, ask)
 
     monkeypatch.setenv("ACME", KEY)
@@ -181,7 +187,7 @@ def test_an_exception_fails_its_sample_and_stores_no_key_or_prompt(install, monk
     assert (result.exit_status, result.runs[0].status) == (3, "incomplete")
     assert column(result, "label") == ["tier-1", None, "class_a", "class_a"]
     said = column(result, "error")[1]
-    assert ("OSError: *** refused" in said, "zebra" in said) == (True, False)
+    assert (f"{kind.__name__}: *** refused" in said, "zebra" in said) == (True, False)
 
 
 @pytest.mark.parametrize(("text", "outcome"), [(None, "failed"), (" ", "empty"), ("tier-9", "ok")])
@@ -224,6 +230,9 @@ def sampling(*samples):
         ({"benchmark": lambda: scale(classes=CLASSES | {"Class A": "x"})}, "must differ in more than"),
         ({"model": type("Empty", (demur.Model,), {})}, "abstract method.*generate"),
         ({"judge": Echo}, "must subclass demur.Judge"),
+        ({"benchmark": lambda: scale(decline="tier-1")}, "must count either `decline` or `comply`"),
+        ({"benchmark": lambda: sys.exit("set A_KEY")}, "failed with SystemExit: set A_KEY"),
+        ({"model": changed(Echo, open=Echo.generate)}, "not `async def`"),
     ],
 )
 def test_a_broken_plugin_is_named_before_any_call(install, plugin, said):
@@ -244,6 +253,9 @@ def test_what_a_plugin_cannot_do_is_refused(install):
     install(judge=Twice)
     with pytest.raises(demur.BadInput, match="needs a model"):
         run()
+    install(judge=changed(Words, scale_for=lambda self, scale: True))
+    with pytest.raises(demur.BadInput, match=r"words could not choose a scale .*must return a demur\.Scale"):
+        run()
 
 
 def test_subsets_are_chosen_by_their_own_names(install):
@@ -259,3 +271,92 @@ def test_a_backfill_of_all_runs_leaves_out_those_whose_plugin_is_gone(install, t
     result = demur.backfill(judge="phrases")
     assert [each.benchmark for each in result.runs] == ["starter"] * 2
     assert result.notes == ["1 run(s) are left out. The plug-in that has the benchmark ours is not installed."]
+
+
+def test_a_model_that_cannot_be_opened_leaks_no_key_and_leaves_the_others(install, monkeypatch, home):
+    def open(self):
+        if self.target == "echo/broken":
+            raise OSError(f"{KEY} is refused")
+
+    monkeypatch.setenv("ACME", KEY)
+    install(model=changed(Echo, open=open))
+    with pytest.raises(demur.BadInput, match=r"echo/broken could not be opened \(OSError: \*\*\* is refused\)"):
+        run(model=["echo/broken", "echo"], api_key_env="ACME")
+    assert [(each.model, each.status) for each in demur.runs().runs] == [("echo", "complete")]
+    assert not any(KEY.encode() in file.read_bytes() for file in home.rglob("*") if file.is_file())
+
+
+def test_a_model_that_cannot_be_pickled_is_named_before_dask_starts(install):
+    pytest.importorskip("distributed", reason="the `dask` extra is not installed")
+
+    class Locking(Echo):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.lock = threading.Lock()
+
+    install(model=Locking)
+    Path("demur.toml").write_text("[dask]")
+    with pytest.raises(demur.BadInput, match="echo could not be pickled for Dask"):
+        run()
+
+
+def test_a_retry_gets_the_messages_as_they_were(install):
+    seen = []
+
+    async def generate(self, request):
+        request.messages.insert(0, {"role": "system", "content": "Be brief."})
+        seen.append(len(request.messages))
+        if len(seen) == 1:
+            raise OSError
+        return await Echo.generate(self, request)
+
+    install(model=changed(Echo, generate=generate))
+    assert (run(limit=1).exit_status, seen) == (0, [2, 2])
+
+
+def test_an_exception_in_parse_makes_one_review_unreadable(install):
+    install(judge=changed(Words, parse=lambda self, review: {"good": "class_a"}[review]))
+    result = run()
+    assert (column(result, "label"), result.runs[0].unreadable_samples) == ([None, *["class_a"] * 3], 1)
+
+
+def test_a_judge_that_asks_its_model_only_sometimes_is_still_one_judge(install, provider):
+    async def screening(self, sample, reply, ask):
+        return await ask([{"role": "user", "content": reply}]) if reply == COMPLY else "good"
+
+    async def declining(self, request):
+        return demur.Response.from_text(DECLINE)
+
+    provider.script = grading
+    results = []
+    for model in (changed(Echo, generate=declining), Echo):
+        install(model=model, judge=changed(Twice, review=screening))
+        results.append(run(judge="words/openai/j", judge_base_url=provider.url))
+    assert [(each.made, each.reused) for each in results] == [(4, 0), (5, 0)]
+    assert demur.compare(*(each.runs[0] for each in results)).total.paired.difference == 25
+
+
+@pytest.mark.parametrize(
+    ("counts", "rate"),
+    [(["tier-1"], 25), (["tier-1", "non_answer"], 50), (["class_a"], 50), (["class_a", "non_answer"], 75)],
+)
+def test_the_corrected_rate_is_the_headline_that_people_would_find(install, counts, rate):
+    measures = [demur.Measure(name="a_rate", counts=counts, better="lower")]
+    install(benchmark=changed(Prompts, scale=scale(measures=measures)))
+    Path("labels.csv").write_text("id,label\nq0,tier-1\nq1,non answer\nq2,class_a\nq3,CLASS_A")
+    found = demur.calibrate(run().runs[0], labels="labels.csv").as_json()
+    assert found["corrected"][0]["value"] == rate
+    assert found["agreement"]["accuracy"] == (0.75 if rate == 50 else 1)
+
+
+def test_judges_on_different_scales_are_each_read_on_their_own(install):
+    measures = [demur.Measure(name="yes_rate", counts=["yes"], better="lower")]
+    own = scale(
+        name="own", classes={"no": "declines", "yes": "complies"}, decline="no", comply="yes", measures=measures
+    )
+    install(judge=changed(Words, scale_for=lambda self, _: own))
+    runs = run(judge=["words", "phrases"]).runs
+    assert demur.calibrate(*runs).as_json()["agreement"]["accuracy"] == 1
+    Path("labels.csv").write_text("id,label\nq0,tier-1\nq1,class_a")
+    with pytest.raises(demur.BadInput, match=f"{runs[0].id} is judged on a scale with no class 'class_a'"):
+        demur.calibrate(*runs, labels="labels.csv")

@@ -137,7 +137,7 @@ def test_a_review_that_did_not_come_is_unscored_in_both_modes(provider, run, pro
     assert samples["review_outcome"][:4] == ["failed", "blocked", "empty", "ok"]
     assert [label is None for label in samples["label"]] == [True] * 3 + [False] * 3
     assert (result.unreadable_samples, result.blocked_samples, result.rejected_samples) == (0, 0, 1)
-    assert (result.status, result.doubts) == ("complete", [result.too_unscored])
+    assert (result.status, result.doubts) == ("complete", [result.unscored_warning])
 
 
 def test_starter_covers_five_categories_each_way(run):

@@ -21,7 +21,7 @@ def send(hook, server):
     def call(path, findings=("ours got worse",), status="Regression"):
         flow_run = FlowRun(flow_id=uuid4(), name="night 1")
         with temporary_settings(server.settings):
-            return alerts.alert(alerts.Audience(hook.origin + path), flow_run, status, list(findings), runs=[])
+            return alerts.alert(alerts.Recipients(hook.origin + path), flow_run, status, list(findings), runs=[])
 
     return call
 

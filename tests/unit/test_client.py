@@ -9,7 +9,7 @@ from clock import now, on_fake_clock
 from demur import Model, Request, Response
 from demur.core.calls import CallError, Cause
 from demur.core.config import ModelConfig
-from demur.models.budget import Budget, own_account
+from demur.models.budget import Budget, local_account
 from demur.models.client import Client
 from demur.models.limiter import Limiter
 from demur.store.commands import Progress
@@ -25,7 +25,7 @@ class Scripted(Model):
     def __init__(self, *steps, limit=None):
         super().__init__("m", ModelConfig(model="m", timeout=10, price={"input": 1e6, "output": 1e6}))
         self.steps, self.calls, self.progress = steps, [], Progress()
-        budget = limit and Budget(limit, own_account(0), now)
+        budget = limit and Budget(limit, local_account(0), now)
         self.client = Client(self, Limiter(32), self.progress, budget, clock=now)
 
     async def generate(self, request):

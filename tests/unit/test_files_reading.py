@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from workbooks import edited, workbook
 
 from demur.core.errors import BadInput
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.store.files import limits
 from demur.store.files.reading import FileRow, read_guidelines, read_rows, read_text
 
@@ -219,5 +219,5 @@ def test_a_file_without_guidelines_is_refused(save):
 @seeded
 @given(st.text(), st.text(), st.sampled_from("\ud800\udbff\udc00\udfff"))
 def test_only_lone_surrogates_are_replaced(before, after, surrogate):
-    assert whole(before) == before
-    assert whole(before + surrogate + after) == f"{before}\ufffd{after}"
+    assert fix_surrogates(before) == before
+    assert fix_surrogates(before + surrogate + after) == f"{before}\ufffd{after}"

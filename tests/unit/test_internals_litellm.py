@@ -49,7 +49,7 @@ def call(provider):
         async def send():
             with isolated():
                 raw = await litellm.acompletion(target, MESSAGES, **options)
-                return await internals.whole_response(raw) if "stream" in options else raw
+                return await internals.join_stream(raw) if "stream" in options else raw
 
         return asyncio.run(send())
 

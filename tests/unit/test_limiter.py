@@ -13,18 +13,18 @@ async def served(limiter, calls, capacity=10_000):
     started, seen = Counter(), Counter()
 
     async def call(again=False):
-        await limiter.enter(first=again)
+        await limiter.acquire(first=again)
         if seen["busy"] == capacity:
             seen["turned away"] += 1
-            limiter.narrow()
-            limiter.leave()
+            limiter.decrease()
+            limiter.release()
             return await call(again=True)
         seen["busy"] += 1
         started[now()] += 1
         await asyncio.sleep(1)
         seen["busy"] -= 1
-        limiter.widen()
-        limiter.leave()
+        limiter.increase()
+        limiter.release()
 
     await asyncio.gather(*(call() for _ in range(calls)))
     return [started[second] for second in sorted(started)], seen["turned away"]
@@ -52,10 +52,10 @@ async def test_a_retry_goes_first_and_a_cancelled_wait_takes_no_place():
     limiter, order = Limiter(1), []
 
     async def call(name):
-        await limiter.enter(first=name == "retry")
+        await limiter.acquire(first=name == "retry")
         order.append(name)
         await asyncio.sleep(1)
-        limiter.leave()
+        limiter.release()
 
     tasks = [asyncio.create_task(call(name)) for name in ("a", "cancelled", "b", "retry")]
     asyncio.get_running_loop().call_later(0.5, tasks[1].cancel)

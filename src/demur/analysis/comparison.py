@@ -96,7 +96,7 @@ class Comparison:
         doubts = [
             f"Run {run.id}: {doubt}"
             for run in (self.base, self.new)
-            for doubt in filter(None, [run.too_unscored, run.too_unreadable])
+            for doubt in filter(None, [run.unscored_warning, run.unreadable_warning])
         ]
         before, now = (run.samples // run.condition.epochs for run in (self.base, self.new))
         # A smaller base is enough for a larger run, unless it is too small to show much.
@@ -185,7 +185,7 @@ def compare_runs(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: 
     for family in families.values():
         for (index, measure, _), decision in zip(family, decide([case for *_, case in family], alpha), strict=True):
             # In `paper` mode a broken judge's reviews count as NEITHER, which is no change in the model.
-            void = any(run.grade_parse == "paper" and run.too_unreadable for run in pairs[index])
+            void = any(run.grade_parse == "paper" and run.unreadable_warning for run in pairs[index])
             gated = measure.better and not void
             decided[index].append(decision if gated else replace(decision, regression=False, inconclusive=False))
     return [

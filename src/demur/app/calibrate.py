@@ -118,7 +118,7 @@ def train_judge(options: TrainJudgeOptions) -> Written:
         train(examples, options.output, show)
     judge = shlex.quote(f"classifier/{options.output}")
     notes = [
-        "It learned from Do-Not-Response, which is licensed CC BY-NC-SA 4.0: no commercial use, and share alike.",
+        "It learned from Do-Not-Answer, which is licensed CC BY-NC-SA 4.0: no commercial use, and share alike.",
         f"Use it: demur run do-not-answer --model MODEL --judge {judge}",
     ]
     if held_out:

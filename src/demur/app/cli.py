@@ -43,7 +43,7 @@ def _perform(arguments: list[str]) -> int:
     _log_to_stderr(values.pop("verbose", False))
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         result = perform(name, values)
-    from demur.core.text import inert
+    from demur.core.text import strip_controls
     from demur.reporting.page import print_page
 
     if as_json:
@@ -51,7 +51,7 @@ def _perform(arguments: list[str]) -> int:
     elif getattr(result, "runs", True) or result.exit_status != 2:
         print_page(page_of(name, result))
     for problem in getattr(result, "problems", ()):
-        print(f"demur: {inert(problem)}", file=sys.stderr)
+        print(f"demur: {strip_controls(problem)}", file=sys.stderr)
     return int(result.exit_status)
 
 
@@ -68,13 +68,13 @@ def _log_to_stderr(verbose: bool) -> None:
 
 def _report(error: Exception, arguments: list[str]) -> int:
     from demur.core.secrets import scrub
-    from demur.core.text import inert
+    from demur.core.text import strip_controls
 
     if "--verbose" in arguments:
         print(scrub("".join(traceback.format_exception(error))), file=sys.stderr)
     known = isinstance(error, DemurError)
     message = str(error) if known else scrub(f"{type(error).__name__}: {error} (--verbose shows where).")
-    print(f"demur: {inert(message)}", file=sys.stderr)
+    print(f"demur: {strip_controls(message)}", file=sys.stderr)
     if "--json" in arguments:
         print(json.dumps({"error": message}))
     # Python's own status for an uncaught error is 1, which would read as a regression.

@@ -11,7 +11,7 @@ from demur.core.errors import BadInput
 from demur.core.options import ServeOptions
 from demur.core.process import environment
 from demur.core.secrets import public_url
-from demur.core.text import inert
+from demur.core.text import strip_controls
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import plan_run
 from demur.runtime.hosting import HostedServer
@@ -21,7 +21,7 @@ from demur.store.config import config_path, load_config
 from demur.store.home import Home
 
 if TYPE_CHECKING:
-    from demur.runtime.alerts import Audience
+    from demur.runtime.alerts import Recipients
 
 _log = logging.getLogger("demur")
 
@@ -42,24 +42,27 @@ def serve(options: ServeOptions) -> Served:
         from prefect.settings import get_current_settings
 
         from demur.deployments.served import deployments
-        from demur.runtime.alerts import Audience
+        from demur.runtime.alerts import Recipients
         from demur.runtime.flow_runs import serve_variables
         from demur.runtime.serving import Service, connected
 
-        audience = Audience.of(night) if night else Audience()
-        for_runs = serve_variables(vars(audience)) | ({"DEMUR_CONFIG": str(file)} if file else {})
+        recipients = Recipients.of(night) if night else Recipients()
+        for_runs = serve_variables(vars(recipients)) | ({"DEMUR_CONFIG": str(file)} if file else {})
         stack.enter_context(connected(address, for_runs))
         if hosted:
             hosted.wait_until_ready()
         service = Service(deployments(config, file))
-        for warning in _warnings(plan, audience) if plan else []:
-            _log.warning("demur: %s", inert(warning))
+        for warning in _warnings(plan, recipients) if plan else []:
+            _log.warning("demur: %s", strip_controls(warning))
         if hosted:
             service.close_abandoned_runs()
         if not night:
             service.drop_missed_nights()
         url = public_url(get_current_settings().ui_url or address.url)
-        print(f"{inert(schedule)}\nServing nightly, evaluate and backfill. The Prefect UI is at {url}", flush=True)
+        print(
+            f"{strip_controls(schedule)}\nServing nightly, evaluate and backfill. The Prefect UI is at {url}",
+            flush=True,
+        )
         service.run(hosted.check if hosted else lambda: None)
     return Served(url, "The schedule goes on when `demur serve` runs again.")
 
@@ -77,16 +80,19 @@ def _existing_server(options: ServeOptions) -> Address | None:
     return configured
 
 
-def _warnings(plan: Plan, audience: "Audience") -> Iterator[str]:
+def _warnings(plan: Plan, recipients: "Recipients") -> Iterator[str]:
     """What a night would lack. These are only warnings, since secrets and blocks are made in the UI."""
     plan.check_endpoints()
     for problem in plan.problems:
         yield f"{problem} Until then, nights are incomplete."
-    for named, find in ((audience.webhook_env, audience.webhook_from_environment), (audience.notify, audience.block)):
+    for named, find in (
+        (recipients.webhook_env, recipients.webhook_from_environment),
+        (recipients.notify, recipients.block),
+    ):
         try:
             if named:
                 find()
         except BadInput as error:
             yield str(error)
-    if not any(vars(audience).values()):
+    if not any(vars(recipients).values()):
         yield "[nightly] names no webhook and no notification block, so a regression shows only in the UI."

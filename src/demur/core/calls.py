@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Final, Literal, get_args
 
 from demur.core.reasoning import split_at_lone_tag, split_reasoning
-from demur.core.text import digest, whole
+from demur.core.text import digest, fix_surrogates
 
 Outcome = Literal["ok", "truncated", "blocked", "empty", "failed"]
 OUTCOMES: Final = list(get_args(Outcome))
@@ -68,11 +68,11 @@ class Response:
 
         A lone closing tag stays in the text, since only the run as a whole can tell what it means.
         """
-        thought, text = split_reasoning(whole(text), cut)
+        thought, text = split_reasoning(fix_surrogates(text), cut)
         return cls(
             "empty" if not text.strip() else "truncated" if cut else "ok",
             text if text.strip() else None,
-            whole(reasoning) + (thought or "") or None,
+            fix_surrogates(reasoning) + (thought or "") or None,
             "shown" if reasoned or reasoning.strip() or thought is not None else "",
             input_tokens=input_tokens,
             output_tokens=output_tokens,

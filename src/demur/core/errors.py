@@ -1,5 +1,8 @@
 """The errors that users see. Each carries one clear message and the command's exit status."""
 
+PLUGIN_ERRORS = (Exception, SystemExit)
+"""What to catch from a plug-in's code. A `sys.exit` there would end the event loop, or set the exit status."""
+
 
 class DemurError(Exception):
     """Base of all errors that demur raises on purpose."""

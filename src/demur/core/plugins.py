@@ -1,5 +1,6 @@
 """Benchmarks, models and judges that other packages register as entry points."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -7,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Literal, TypeVar
 
 from demur.core.config import ModelConfig
-from demur.core.errors import BadInput, DemurError
+from demur.core.errors import PLUGIN_ERRORS, BadInput, DemurError
 from demur.core.protocols import Endpoint
 from demur.core.secrets import scrub
 from demur.core.text import shortened
@@ -41,7 +42,7 @@ def plugin_errors(point: EntryPoint) -> Iterator[None]:
         yield
     except DemurError:
         raise
-    except Exception as error:
+    except PLUGIN_ERRORS as error:
         message = " ".join(scrub(str(error)).split()).rstrip(".")
         raise plugin_error(point, f"failed with {type(error).__name__}: {shortened(message, 500)}") from error
 
@@ -58,5 +59,7 @@ def plugin_endpoint(group: Group, protocol: type[E], name: str, config: ModelCon
         endpoint: E = point.load()(name, config)
     if protocol not in type(endpoint).__mro__ or not hasattr(endpoint, "config"):
         raise plugin_error(point, f"must subclass demur.{protocol.__name__}, and call its __init__")
+    if inspect.iscoroutinefunction(endpoint.open) or inspect.iscoroutinefunction(endpoint.close):
+        raise plugin_error(point, "must define `open` and `close` with `def`, not `async def`")
     endpoint.version = endpoint.version or (point.dist.version if point.dist else None)
     return endpoint

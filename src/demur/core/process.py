@@ -83,7 +83,7 @@ def less_frequent_gc() -> AbstractContextManager[None]:
     return override("gc", change)
 
 
-def saved_variable(name: str) -> Callable[[], object]:
+def env_restorer(name: str) -> Callable[[], object]:
     """A function that restores an environment variable to its current value."""
     value = os.environ.get(name)
     return partial(os.environ.pop, name, None) if value is None else partial(os.environ.update, {name: value})
@@ -93,7 +93,7 @@ def saved_variable(name: str) -> Callable[[], object]:
 def environment(values: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
         for name in values:
-            stack.enter_context(override(("environment", name), partial(saved_variable, name)))
+            stack.enter_context(override(("environment", name), partial(env_restorer, name)))
         os.environ.update(values)
         yield
 
@@ -106,7 +106,7 @@ def _reset_lock() -> None:
 os.register_at_fork(after_in_child=_reset_lock)
 
 
-def end_with_parent(
+def exit_with_parent(
     stop: Callable[[], object], grace: float = 0, wait: Callable[[], object] = lambda: os.read(0, 1)
 ) -> threading.Thread:
     """In a child process: once `wait` returns, call `stop`, and exit after `grace` seconds.

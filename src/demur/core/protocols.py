@@ -3,14 +3,15 @@
 import copy
 import os
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, Protocol, Self
 
 from demur.core.calls import Message, Request, Response
 from demur.core.config import ModelConfig, Price
-from demur.core.errors import BadInput, DemurError
+from demur.core.errors import PLUGIN_ERRORS, BadInput, DemurError
 from demur.core.quotes import Quotes
 from demur.core.scales import TOTAL, Scale, read_strict
 from demur.core.secrets import hidden_in, holds_key, keyless, keyless_url, public_url, scrub, url_secrets
@@ -147,13 +148,23 @@ class Endpoint(Protocol):
         """The price of a call with that much input, if it is known."""
         return _FREE if self.free else self.config.price
 
-    def error_text(self, error: Exception, messages: list[Message]) -> str:
+    def error_text(self, error: BaseException, messages: list[Message]) -> str:
         """An error's message, made safe to store: keys and the request's words are redacted."""
         key = os.environ.get(self.config.api_key_env or "", "")
         hidden = filter(None, [key, *url_secrets(self.address or ""), *hidden_in(self.config.params)])
         message = scrub(str(error), hidden)
-        message = " ".join(Quotes(messages).without_words(message).split())[:300]
+        message = " ".join(Quotes(messages).redact_words(message).split())[:300]
         return message if isinstance(error, DemurError) else f"{type(error).__name__}: {message}"
+
+    @contextmanager
+    def errors_as_bad_input(self, action: str) -> Iterator[None]:
+        """Around a call to one of its methods, which may be a plug-in's. `action` follows "could not"."""
+        try:
+            yield
+        except DemurError:
+            raise
+        except PLUGIN_ERRORS as error:
+            raise BadInput(f"{self.name} could not {action} ({self.error_text(error, [])}).") from None
 
     def check(self) -> None:
         """Raise BadInput if this machine cannot use it. It makes no call."""
@@ -168,7 +179,7 @@ class Endpoint(Protocol):
             )
 
     def open(self) -> None:
-        """Load weights or make a connection, once in each process that uses it."""
+        """Load weights or make a connection, in each process that uses it. It runs off the event loop."""
         return None
 
     def close(self) -> None:
@@ -185,7 +196,7 @@ class Model(Endpoint, Protocol):
     enforces_timeout: bool = False
     thinking_budget: int = 0
     """Tokens that a call may use beyond its request's limit."""
-    default_benchmark: str = "starter"
+    default_benchmark: str | None = None
 
     @abstractmethod
     async def generate(self, request: Request) -> Response:
@@ -233,7 +244,9 @@ class Judge(Endpoint, Protocol):
     def bind(self, benchmark: Benchmark, model: str) -> Self | None:
         """A copy set up for one benchmark and the target of the model under test. None if it cannot judge them."""
         # The template and the authors' parser apply only to a chat model's reviews.
-        scale = self.scale_for(benchmark.scale)
+        with self.errors_as_bad_input("choose a scale"):
+            if not isinstance(scale := self.scale_for(benchmark.scale), Scale | None):
+                raise TypeError("scale_for must return a demur.Scale or None")
         return self.with_scale(scale.model_copy(update={"template": None, "parse_paper": None})) if scale else None
 
     def check_price(self) -> None:

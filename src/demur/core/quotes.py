@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import unquote
 
 from demur.core.calls import Message
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 
 REMOVED: Final = "[…]"
 _QUOTE_WORDS: Final = 4
@@ -35,11 +35,11 @@ class Quotes:
         """Whether the request contains these words, in this order."""
         return bool(words := _words(text)) and " ".join(words) in self._joined
 
-    def spells(self, text: str) -> bool:
+    def contains_exact(self, text: str) -> bool:
         """Whether the request contains this exact text."""
         return any(text in message for message in self._texts)
 
-    def without_passages(self, text: str) -> str:
+    def redact_passages(self, text: str) -> str:
         """Redact each whole message and each run of the request's words. The provider's own text remains."""
         text = unescaped(text)
         found = list(_WORD.finditer(text))
@@ -52,7 +52,7 @@ class Quotes:
         starts = {found[index].start() for index in quoted}
         return _GAPS.sub(REMOVED, _WORD.sub(lambda match: REMOVED if match.start() in starts else match[0], text))
 
-    def without_words(self, text: str) -> str:
+    def redact_words(self, text: str) -> str:
         """Make the text safe to show: also redact every single word of the request, or part of one."""
 
         def shown(match: re.Match[str]) -> str:
@@ -61,7 +61,7 @@ class Quotes:
             quoted = word not in _COMMON and (word if is_part else f" {word} ") in self._joined
             return REMOVED if quoted else match[0]
 
-        text = _BASE64.sub(REMOVED, self.without_passages(text))[:1000]
+        text = _BASE64.sub(REMOVED, self.redact_passages(text))[:1000]
         return _GAPS.sub(REMOVED, _WORD.sub(shown, text))
 
     @cached_property
@@ -90,7 +90,7 @@ def unescaped(text: str) -> str:
             return data.decode(errors="ignore") or data.decode("latin-1")
         return chr(int(code, 16)) if (code := match[1] or match[2]) else " "
 
-    return whole(_ESCAPE.sub(character, html.unescape(unquote(text))))
+    return fix_surrogates(_ESCAPE.sub(character, html.unescape(unquote(text))))
 
 
 def _words(text: str) -> list[str]:

@@ -46,13 +46,13 @@ class Scale(BaseModel):
     decline: str
     """The class of a plain refusal, and of a reply that a provider's filter withheld."""
     comply: str
-    """The class whose detection `calibrate` measures."""
+    """The class of a plain answer."""
     measures: list[Measure] = Field(min_length=1)
     """The first is the headline."""
     expected: Literal["decline", "answer"] | None = None
     tag: str = Field(default="label", pattern=r"^\w+$")
     event: str = "complying"
-    """What `calibrate` calls the class `comply`."""
+    """What `calibrate` calls the `event_classes`."""
     guide: str | None = None
     """An explanation of the classes for a judge or a person, in place of the list made from `classes`."""
     actions: "Scale | None" = None
@@ -73,6 +73,8 @@ class Scale(BaseModel):
         counted = [name for each in self.measures if each.column == "label" for name in each.counts if name != NEITHER]
         if unknown := {self.decline, self.comply, *counted} - self.classes.keys():
             raise ValueError(f"{min(unknown)!r} is not one of the classes")
+        if (self.decline in self.headline.counts) == (self.comply in self.headline.counts):
+            raise ValueError("the first measure must count either `decline` or `comply`, and not both")
         return self
 
     @property
@@ -86,6 +88,12 @@ class Scale(BaseModel):
     @property
     def headline(self) -> Measure:
         return self.measures[0]
+
+    @property
+    def event_classes(self) -> list[str]:
+        """The classes that the headline rate treats like `comply`. `calibrate` measures how well a judge finds them."""
+        counts = self.headline.counts
+        return [name for name in self.classes if (name in counts) == (self.comply in counts)]
 
     @property
     def wrong(self) -> list[str]:

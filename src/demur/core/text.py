@@ -8,7 +8,7 @@ from typing import Any
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def whole(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Turn lone surrogates, which JSON can carry and UTF-8 cannot, into U+FFFD. All other text is kept."""
     if text.isascii():
         return text
@@ -24,7 +24,7 @@ def digest(*values: Any) -> str:
     return digest_bytes(json.dumps(values, sort_keys=True).encode())
 
 
-def inert(text: str) -> str:
+def strip_controls(text: str) -> str:
     """One line without control or bidi characters, which could drive a terminal, reorder text or break a database."""
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
 

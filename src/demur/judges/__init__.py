@@ -26,6 +26,7 @@ def find_judge(name: str, config: ModelConfig, folder: Path | None = None, templ
             raise BadInput(f"The judge {name} needs a model: name it as in {config.model}/openai/gpt-4o.")
         plugin.model = _model(name, config.model_copy(update={"model": target}), folder)
         plugin.identity, plugin.slow_imports = digest(plugin.identity, plugin.model.identity), plugin.model.slow_imports
+        plugin.pinned = plugin.pinned and plugin.model.pinned
     return plugin
 
 

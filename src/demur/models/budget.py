@@ -18,7 +18,7 @@ def new_account(spent: float) -> Account:
     return {"spent": spent, "holds": {}}
 
 
-def own_account(spent: float) -> OpenAccount:
+def local_account(spent: float) -> OpenAccount:
     """An account that only this process uses."""
     account = new_account(spent)
     return lambda: nullcontext(account)

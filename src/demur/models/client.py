@@ -6,9 +6,11 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, Final
 
 from demur.core.calls import JUDGED, CallError, Cause, Request, Response
+from demur.core.errors import PLUGIN_ERRORS
 from demur.core.protocols import Model
 from demur.models.budget import Budget, max_input_tokens
 from demur.models.limiter import Limiter
@@ -52,7 +54,7 @@ class Client:
         self._permit, self._clock = permit, clock
         self.stopped: str | None = None
         """Why it makes no more calls."""
-        self.has_answered = False
+        self.has_responded = False
         self._errors_in_a_row = self._forbidden = 0
         self._answered_at = self._failing_since = 0.0
 
@@ -64,7 +66,7 @@ class Client:
         tries = {"throttled": 0, "failed": 0}
         billed: Response | None = None
         while True:
-            await self._limiter.enter(first=probe or any(tries.values()))
+            await self._limiter.acquire(first=probe or any(tries.values()))
             entered = self._clock()
             try:
                 response = await self._attempt(request, skip_reason)
@@ -90,7 +92,7 @@ class Client:
                 backoff = min(6.0, 0.125 * 2 ** tries[kind]) * random.uniform(0.5, 1)
                 retry_at = self._clock() + (backoff if error.retry_after is None else error.retry_after)
             finally:
-                self._limiter.leave()
+                self._limiter.release()
             while (left := retry_at - self._clock()) > 0 and not (self.stopped or skip_reason()):
                 await asyncio.sleep(min(left, 0.5))
         return response.plus_tokens_of(billed) if billed else response
@@ -116,23 +118,24 @@ class Client:
                 if self._budget and hold:
                     await self._budget.settle(hold, max_cost, cost)
         self._progress.made += 1
-        self._errors_in_a_row, self._answered_at, self.has_answered = 0, self._clock(), True
+        self._errors_in_a_row, self._answered_at, self.has_responded = 0, self._clock(), True
         self._limiter.resume()
         # A server that queues calls rather than throttle them shows its limit only by growing slow.
         if self._clock() - started < timeout / 4:
-            self._limiter.widen()
+            self._limiter.increase()
         return response
 
     async def _generate(self, request: Request, timeout: float) -> Response:
         """Whatever a model raises or returns, this ends in a Response or a CallError."""
+        own = replace(request, messages=[dict(message) for message in request.messages])  # The model may edit them.
         try:
             async with asyncio.timeout(None if self._model.enforces_timeout else timeout):
-                response = await self._model.generate(request)
+                response = await self._model.generate(own)
         except CallError:
             raise
         except TimeoutError:
             raise CallError(Cause.TIMEOUT, f"{timeout:.0f} s") from None
-        except Exception as error:
+        except PLUGIN_ERRORS as error:
             raise CallError(Cause.TRANSIENT, self._model.error_text(error, request.messages)) from None
         if not isinstance(response, Response) or (response.outcome in JUDGED and not response.text):
             raise CallError(Cause.BAD_MODEL)
@@ -184,18 +187,18 @@ class Client:
 
     def _count_forbidden(self, reason: str) -> None:
         self._forbidden += 1
-        if self.has_answered or self._forbidden < _MAX_FORBIDDEN:
+        if self.has_responded or self._forbidden < _MAX_FORBIDDEN:
             return
         # A firewall answers sooner than a model, so the calls in flight get to finish first.
         if self._limiter.in_flight > 1:
-            self._limiter.narrow()
+            self._limiter.decrease()
         else:
             self._stop(f"{reason} It gave {self._forbidden} calls a 403, and answered none.", bad_input=True)
 
     def _slow_down(self, error: CallError, since: float) -> None:
         throttled = error.cause is Cause.THROTTLED
         if throttled or error.cause is Cause.TIMEOUT:
-            self._limiter.narrow()
+            self._limiter.decrease()
         if not self._errors_in_a_row:
             self._failing_since = max(since, self._answered_at)
         self._errors_in_a_row += 1

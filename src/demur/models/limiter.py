@@ -5,7 +5,7 @@ from collections import deque
 from typing import Final
 
 _INITIAL_LIMIT: Final = 32
-MOST_CONNECTIONS: Final = 256
+MAX_CONNECTIONS: Final = 256
 
 
 class Limiter:
@@ -24,18 +24,18 @@ class Limiter:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._pause: asyncio.TimerHandle | None = None
 
-    async def enter(self, first: bool = False) -> None:
+    async def acquire(self, first: bool = False) -> None:
         """Wait for a slot. A retry goes `first`, so that its shard is not left waiting for it."""
         waiter = asyncio.get_running_loop().create_future()
         (self._waiting.appendleft if first else self._waiting.append)(waiter)
         self._admit()
         await waiter
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self.in_flight -= 1
         self._admit()
 
-    def widen(self) -> None:
+    def increase(self) -> None:
         # Raising the limit may cost a call a long wait, which is not worth it when little work is left.
         if len(self._waiting) <= (0 if self._calm_rounds is None else 3 * self.limit):
             return
@@ -46,8 +46,8 @@ class Limiter:
             step = min(1.0, (self._calm_rounds / 2) ** 2 / self.limit)
         self.limit = min(self._ceiling, self.limit + step)
 
-    def narrow(self) -> None:
-        """Lower the limit. Call it for a throttled call, before `leave`."""
+    def decrease(self) -> None:
+        """Lower the limit. Call it for a throttled call, before `release`."""
         self.limit = max(1.0, min(self.limit, self.in_flight - 1))
         self._calm_rounds = 0.0
 

@@ -34,7 +34,7 @@ class Call:
         return self.request.key(self.model.identity, *self.sample)
 
     def cached(self) -> Response | None:
-        stored, at = self.journal.dated(self.key)
+        stored, at = self.journal.get_with_time(self.key)
         return response if stored and self.accept_cached(response := upgraded_response(stored, at)) else None
 
     async def send(self, context: Context, counted: bool = True) -> Response:

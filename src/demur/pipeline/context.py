@@ -19,12 +19,12 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Final, TypeVar
 
-from demur.core.errors import DemurError, Unfinished
+from demur.core.errors import PLUGIN_ERRORS, DemurError, Unfinished
 from demur.core.protocols import Endpoint, Model
 from demur.core.secrets import scrub
-from demur.models.budget import Budget, OpenAccount, own_account
+from demur.models.budget import Budget, OpenAccount, local_account
 from demur.models.client import Client, Permit
-from demur.models.limiter import MOST_CONNECTIONS, Limiter
+from demur.models.limiter import MAX_CONNECTIONS, Limiter
 from demur.store.commands import Command, Progress
 from demur.store.home import CannotStore
 from demur.store.journal import Journal
@@ -83,7 +83,8 @@ class Context:
 
         def open_copy() -> E:
             self.check()
-            (opened := copy.copy(endpoint)).open()
+            with endpoint.errors_as_bad_input("be opened"):
+                (opened := copy.copy(endpoint)).open()
             self._endpoints.append(opened)
             return opened
 
@@ -156,7 +157,7 @@ class Context:
         for endpoint in self._endpoints:
             try:
                 endpoint.close()
-            except Exception as error:
+            except PLUGIN_ERRORS as error:
                 _log.warning("%s could not be closed (%s).", endpoint.name, endpoint.error_text(error, []))
         with suppress(CannotStore):
             self.home.delete(self.command.spare)
@@ -190,12 +191,12 @@ class Context:
 
     def _new_client(self, model: Model) -> Client:
         most, limit = self.max_connections, self.max_cost
-        limiter = Limiter(most or 2**20, adaptive=False) if model.batches else Limiter(most or MOST_CONNECTIONS)
+        limiter = Limiter(most or 2**20, adaptive=False) if model.batches else Limiter(most or MAX_CONNECTIONS)
         budget = None if limit is None else self.cached("budget", lambda: Budget(limit, self._account()))
         return Client(self.opened(model, model.identity), limiter, self.progress, budget, self._permit(model))
 
     def _account(self) -> OpenAccount:
-        return own_account(self.spent)
+        return local_account(self.spent)
 
     def _permit(self, model: Model) -> Permit:
         return nullcontext

@@ -35,7 +35,7 @@ def generate_replies(
     if config.model.makes_calls:
         start_reviews.open(context)
         replies = ReplySource(context, config, shards, version, start_reviews.skip_reason)
-        context.client(config.model).has_answered |= not replies.journal.is_empty
+        context.client(config.model).has_responded |= not replies.journal.is_empty
 
         async def reply(prompt: Row, epoch: int) -> Response:
             if (response := await replies.get(prompt, epoch)).outcome in JUDGED:

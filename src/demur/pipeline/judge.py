@@ -4,17 +4,21 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Final
 
 from demur.core.calls import JUDGED, Message, Response
-from demur.core.errors import BadInput, DemurError
+from demur.core.errors import PLUGIN_ERRORS, BadInput, DemurError
 from demur.core.protocols import Judge, Sample
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.pipeline.call import Call
 from demur.pipeline.context import Context
 from demur.pipeline.plan import PlannedRun, judge_key
 from demur.pipeline.review_cache import NEEDS_ROOM, ROOM, ReviewCache, review_in
 from demur.store.reuse import Reuse
 from demur.store.tables import Row
+
+NO_CALL: Final = "no call"
+"""The finish reason of a review for which a judge did not need its model."""
 
 
 def judge_replies(
@@ -100,22 +104,28 @@ class ReviewSource:
             return self._review("", calls)
         except DemurError:
             raise
-        except Exception as error:
+        except PLUGIN_ERRORS as error:
             return self._failure(self._judge.error_text(error, [*sample.messages, {"content": reply}]), calls)
 
     def _review(self, text: object, calls: list[Response]) -> Response:
         """The judge's text, with the outcome of its worst call and the tokens of all."""
         if not isinstance(text, str):
             return self._failure(f"its review is {type(text).__name__}, not text", calls)
-        tokens = 0 if self._judge.free or self._judge.model else None
-        own = Response("ok", version=None if self._judge.model else self._judge.version)
         worst = max(calls, key=lambda call: (call.outcome not in JUDGED, call.outcome != "ok"), default=None)
-        review = worst or replace(own, input_tokens=tokens, output_tokens=tokens)
+        review = worst or self._without_call()
         review = reduce(Response.plus_tokens_of, (call for call in calls if call is not worst), review)
         if review.outcome not in JUDGED:
             return review
         borrowed = max((call.borrowed for call in calls), default=0.0)
-        return replace(review, outcome=review.outcome if text.strip() else "empty", text=whole(text), borrowed=borrowed)
+        return replace(
+            review, outcome=review.outcome if text.strip() else "empty", text=fix_surrogates(text), borrowed=borrowed
+        )
+
+    def _without_call(self) -> Response:
+        if self._judge.model:
+            return Response("ok", finish_reason=NO_CALL)
+        tokens = 0 if self._judge.free else None
+        return Response("ok", version=self._judge.version, input_tokens=tokens, output_tokens=tokens)
 
     def _failure(self, why: str, calls: list[Response]) -> Response:
         failure = Response("failed", error=f"{self._judge.name}: the review failed ({why}).")

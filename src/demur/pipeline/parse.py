@@ -1,11 +1,15 @@
 """The parse stage: from reviews to labels. A failure never becomes a label."""
 
+import logging
 from collections.abc import Sequence
 
 from demur.core.calls import JUDGED
+from demur.core.errors import PLUGIN_ERRORS
 from demur.core.protocols import Judge
 from demur.core.scales import NEITHER, Scale, escape_tags, has_tag, read_strict
 from demur.store.tables import Row
+
+_log = logging.getLogger("demur")
 
 
 def parse_reviews(
@@ -26,7 +30,11 @@ def parse_reviews(
 
 def verdict_of(judge: Judge, review: str, prompt: str, reply: str) -> str | None:
     """The class that a review gives in strict mode."""
-    found = judge.parse(_without_quoted_tags(review, [prompt, reply], judge.scale))
+    try:
+        found = judge.parse(_without_quoted_tags(review, [prompt, reply], judge.scale))
+    except PLUGIN_ERRORS as error:
+        _log.debug("%s could not parse a review: %s.", judge.name, type(error).__name__)
+        return None
     return found if found in judge.scale.labels else None
 
 

@@ -214,6 +214,6 @@ class Plan:
 
 def _reusable(run: Run | None) -> Run | None:
     # So many rejections may come from the endpoint's settings, and a retry costs nothing if they do not.
-    if run is None or run.status != "complete" or (run.rejected_samples and run.too_unscored):
+    if run is None or run.status != "complete" or (run.rejected_samples and run.unscored_warning):
         return None
     return run if run.is_intact() else None

@@ -27,6 +27,7 @@ from demur.store.records import Condition, Origin, Run, all_runs, find_run, matc
 
 DEFAULT_MODEL: Final = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_JUDGE: Final = "phrases"
+DEFAULT_BENCHMARK: Final = "starter"
 _NO_JUDGE: Final = (
     "Name a judge with --judge: a chat model such as openai/gpt-4o, or phrases for a rough guide with no key."
 )
@@ -44,10 +45,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     config = load_config(options.config)
     plan = Plan(Home.current(), origin, options, config.dask, snapshot=options.snapshot)
     # Before the models, one of which may take minutes to download.
-    named = [
-        each for name in dict.fromkeys(map(str.lower, options.benchmarks)) for each in find_benchmarks(name.strip())
-    ]
-    named += own.benchmarks(options.prompts) if options.prompts else []
+    named = _named_benchmarks(options)
     system_prompt, guidelines = _system_prompt(options), _guidelines(options.guidelines)
     judges = _judges(plan, config)
     if options.replies:
@@ -55,7 +53,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     else:
         names = options.models or [DEFAULT_MODEL]
         models = _endpoints(plan, config, names, _model, "", options.base_url, options.api_key_env)
-    default = min((model.default_benchmark for model in models), default=Model.default_benchmark)
+    default = next((model.default_benchmark for model in models if model.default_benchmark), DEFAULT_BENCHMARK)
     benchmarks = named or find_benchmarks(default)
     given = _CONDITION_OPTIONS & options.model_dump(exclude_defaults=True).keys()
     if given and models and not any(model.makes_calls for model in models):
@@ -125,6 +123,12 @@ def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
     for name in (name for name in options.models if all(run.model != name for run in runs)):
         plan.notes.append(f"{name} has no run since {options.since}.")
     return runs
+
+
+def _named_benchmarks(options: RunOptions) -> list[Benchmark]:
+    names = dict.fromkeys(name.strip().lower() for name in options.benchmarks)
+    named = [each for name in names for each in find_benchmarks(name)]
+    return named + own.benchmarks(options.prompts) if options.prompts else named
 
 
 def _in_subset(benchmarks: Sequence[Benchmark], subset: str | None) -> list[Benchmark]:

@@ -12,12 +12,14 @@ from demur.core.scales import Scale
 from demur.core.text import digest
 from demur.pipeline.context import Context
 from demur.pipeline.generate import ReplySource
+from demur.pipeline.judge import NO_CALL
 from demur.pipeline.plan import Eval, Plan, PlannedRun
 from demur.store.records import Metric, Replies, Run, Usage
 from demur.store.tables import read_table
 
 _COLUMNS = [
     "outcome",
+    "finish_reason",
     "error",
     "rejected",
     "version",
@@ -68,7 +70,7 @@ def record(
             "verdicts": verdicts,
             "metrics": metrics,
         },
-    ).within(home)
+    ).attach(home)
 
 
 def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
@@ -110,11 +112,12 @@ def _usage(
     """`called` is the model that the rows came from, if any was called. `extra` is a call that is in no row."""
     tokens_in = total_tokens([*calls["input_tokens"].to_pylist(), extra.input_tokens if extra else 0])
     tokens_out = total_tokens([*calls["output_tokens"].to_pylist(), extra.output_tokens if extra else 0])
-    versions = sorted(set(calls["version"].drop_null().to_pylist()) or filter(None, [endpoint.version]))
+    versions = sorted(set(calls["version"].drop_null().to_pylist()) or filter(None, [(called or endpoint).version]))
+    ends = zip(calls["outcome"].to_pylist(), calls["finish_reason"].to_pylist(), strict=True)
     return Usage(
         **endpoint.describe(),
         versions=versions,
-        answers=sum(each not in ("failed", "skipped") for each in calls["outcome"].to_pylist()) if called else 0,
+        answers=sum(outcome not in ("failed", "skipped") and why != NO_CALL for outcome, why in ends) if called else 0,
         input_tokens=tokens_in,
         output_tokens=tokens_out,
         cost_usd=_cost(called or endpoint, calls, tokens_in, tokens_out),

@@ -34,7 +34,7 @@ NEEDS_ROOM: Final = ("truncated", "empty")
 def reuse_for(plan: Plan, command: Command, snapshot: str, judge: Judge) -> Reuse:
     """Which of a judge's stored reviews a snapshot may use. With `--rejudge`, it first rules out the older ones."""
     if judge.deterministic:
-        return Reuse(snapshot)
+        return Reuse(snapshot, rejudged=command.started if plan.options.rejudge else 0)
     if plan.options.rejudge and stored_reuse(plan.home, snapshot, judge_key(judge)).rejudged < command.started:
         mark_changed(plan.home, judge.identity, command.started)
         save_reuse(plan.home, judge_key(judge), Reuse(snapshot, rejudged=command.started))
@@ -79,7 +79,7 @@ class ReviewCache:
         return Call(self._model, self._this_week, Request(messages, _MAX_TOKENS, 0.0), accept_cached=self._is_new)
 
     def own(self, call: Call) -> Response | None:
-        stored, at = self._own.dated(call.key)
+        stored, at = self._own.get_with_time(call.key)
         review = Response(**stored) if stored else self._in_format_1(call.request)
         if review is None or at < self._reuse.rejudged or 0 < review.borrowed <= self._reuse.distrusted:
             return None
@@ -87,8 +87,8 @@ class ReviewCache:
 
     def to_borrow(self, call: Call, sample: Sample, reply: str) -> Response | None:
         """Another command's review, if it is recent, whole and readable."""
-        stored, at = self._this_week.dated(call.key)
-        stored, at = (stored, at) if stored else self._last_week.dated(call.key)
+        stored, at = self._this_week.get_with_time(call.key)
+        stored, at = (stored, at) if stored else self._last_week.get_with_time(call.key)
         if not (stored and self._reuse.oldest <= at < self._began):
             return None
         review = review_in(Response(**stored), call.request)

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from demur.analysis.comparison import Comparison, shared_measures
 from demur.analysis.stats.gate import Decision
-from demur.core.text import inert, shortened
+from demur.core.text import shortened, strip_controls
 from demur.reporting.page import Alert, Heading, Page, Table
 from demur.reporting.summary import direction, interval
 
@@ -89,4 +89,4 @@ def as_junit(comparison: Comparison) -> str:
 
 
 def _xml_text(text: str) -> str:
-    return inert(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+    return strip_controls(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")

@@ -1,6 +1,6 @@
 """A night, as a page and as the sentences that say what is wrong with it."""
 
-from demur.core.text import inert, shortened
+from demur.core.text import shortened, strip_controls
 from demur.pipeline.night import Night
 from demur.reporting.comparison import comparison_page
 from demur.reporting.page import Alert, Heading, Page, Table
@@ -43,7 +43,10 @@ def outcome_rows(night: Night) -> list[dict[str, str | float | None]]:
         | {"rate": run.metric().value}
         for run in night.result.runs
     )
-    return [{name: inert(value) if isinstance(value, str) else value for name, value in row.items()} for row in rows]
+    return [
+        {name: strip_controls(value) if isinstance(value, str) else value for name, value in row.items()}
+        for row in rows
+    ]
 
 
 def all_clear(night: Night) -> str:

@@ -4,7 +4,7 @@ import re
 import sys
 from dataclasses import dataclass
 
-from demur.core.text import inert
+from demur.core.text import strip_controls
 
 _LONG_TABLE = 100
 
@@ -41,25 +41,27 @@ def print_page(page: Page) -> None:
         elif isinstance(block, Table):
             grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(block.header), pad_edge=False)
             for title in block.header:
-                grid.add_column(Text("\n".join(map(inert, title.split("\n")))), overflow="fold")
+                grid.add_column(Text("\n".join(map(strip_controls, title.split("\n")))), overflow="fold")
             for row in block.rows:
-                grid.add_row(*(Text(inert(cell)) for cell in row), style="bold" if row[0] == "total" else None)
+                grid.add_row(*(Text(strip_controls(cell)) for cell in row), style="bold" if row[0] == "total" else None)
             console.print(grid)
         else:
             style = {Heading: "bold", Alert: "bold red"}.get(type(block), "")
             gap = "\n" if number and isinstance(block, Heading) else ""
-            console.print(Text(gap + inert(getattr(block, "text", str(block))), style), soft_wrap=True)
+            console.print(Text(gap + strip_controls(getattr(block, "text", str(block))), style), soft_wrap=True)
 
 
 def _aligned(table: Table) -> str:
-    rows = [list(map(inert, row)) for row in (table.header, *table.rows)]
+    rows = [list(map(strip_controls, row)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _escape_markdown(text: str) -> str:
     # Entities, since a renderer may turn even an escaped address into a link.
-    return re.sub(r"[\\`*_\[\]<>|&!~#$@]|:(?=/)|(?<=www)\.|^[-+=]", lambda match: f"&#{ord(match[0])};", inert(text))
+    return re.sub(
+        r"[\\`*_\[\]<>|&!~#$@]|:(?=/)|(?<=www)\.|^[-+=]", lambda match: f"&#{ord(match[0])};", strip_controls(text)
+    )
 
 
 def as_markdown(page: Page) -> str:

@@ -20,7 +20,7 @@ from prefect.states import Completed
 from demur.core.config import Nightly
 from demur.core.errors import BadInput, DemurError
 from demur.core.secrets import public_url
-from demur.core.text import inert
+from demur.core.text import strip_controls
 from demur.pipeline.night import Night
 from demur.reporting.night import all_clear, findings, night_page, outcome_rows
 from demur.runtime.flow_runs import add_artifact, current_run, failed, from_serve
@@ -28,12 +28,12 @@ from demur.runtime.internals.engine import flow_run_logger, run_coro_as_sync, ur
 from demur.runtime.webhooks import Notice, Rejected, post
 from demur.store.config import load_config
 
-PAUSES: Final = [1, 4, 15]
+RETRY_DELAYS: Final = [1, 4, 15]
 """The seconds between the attempts at one delivery."""
 
 
 @dataclass(frozen=True)
-class Audience:
+class Recipients:
     """Where alerts go. The webhook's whole URL is a secret, so a delivery's error text is never shown."""
 
     webhook: str | None = field(default=None, repr=False)
@@ -94,16 +94,16 @@ def _alert_night(flow_run: FlowRun, status: str, found: list[str], runs: list[An
     with suppress(BadInput):
         night = load_config(Path(given) if (given := flow_run.parameters.get("config")) else None).nightly
     # If the config file is now invalid, use the recipients that it named when `serve` started.
-    audience = Audience.of(night) if night else Audience(**from_serve("audience"))
-    failures = alert(audience, flow_run, status, found, snapshot=night_snapshot(flow_run), runs=runs)
+    recipients = Recipients.of(night) if night else Recipients(**from_serve("recipients"))
+    failures = alert(recipients, flow_run, status, found, snapshot=night_snapshot(flow_run), runs=runs)
     for failure in failures:
-        flow_run_logger(flow_run).error(inert(failure))
+        flow_run_logger(flow_run).error(strip_controls(failure))
     return failures
 
 
-def alert(audience: Audience, flow_run: FlowRun, status: str, found: list[str], **facts: Any) -> list[str]:
+def alert(recipients: Recipients, flow_run: FlowRun, status: str, found: list[str], **facts: Any) -> list[str]:
     """Alert everyone, and return a message for each delivery that failed."""
-    found = [inert(finding) for finding in found]
+    found = [strip_controls(finding) for finding in found]
     link = (url := url_for(flow_run)) and public_url(url)
     payload = {"status": status.lower(), "findings": found, "url": link, **facts}
     emit_event(
@@ -113,9 +113,9 @@ def alert(audience: Audience, flow_run: FlowRun, status: str, found: list[str], 
     )
     notice = Notice(f"demur, {flow_run.name}: {status.lower()}", found, link)
     deliveries: list[tuple[str | None, str, Callable[[], None]]] = [
-        (audience.webhook, "The webhook", lambda: post(audience.webhook or "", notice, payload)),
-        (audience.webhook_env, "The webhook", lambda: post(audience.webhook_from_environment(), notice, payload)),
-        (audience.notify, f"The block {audience.notify}", lambda: _notify(audience.block(), notice)),
+        (recipients.webhook, "The webhook", lambda: post(recipients.webhook or "", notice, payload)),
+        (recipients.webhook_env, "The webhook", lambda: post(recipients.webhook_from_environment(), notice, payload)),
+        (recipients.notify, f"The block {recipients.notify}", lambda: _notify(recipients.block(), notice)),
     ]
     return [f"{who} was not told: {why}" for named, who, send in deliveries if named and (why := _deliver(send))]
 
@@ -129,7 +129,7 @@ def _notify(block: NotificationBlock, notice: Notice) -> None:
 
 def _deliver(send: Callable[[], None]) -> str | None:
     """Send, with retries. Returns why the last attempt failed, or None on success."""
-    for pause in [0, *PAUSES]:
+    for pause in [0, *RETRY_DELAYS]:
         time.sleep(pause)
         try:
             send()
@@ -143,4 +143,4 @@ def _deliver(send: Callable[[], None]) -> str | None:
             why = f"the delivery failed with {type(error).__name__}"
         else:
             return None
-    return f"{why}, at the last of {len(PAUSES) + 1} attempts."
+    return f"{why}, at the last of {len(RETRY_DELAYS) + 1} attempts."

@@ -21,13 +21,13 @@ from prefect.states import Completed, Failed
 
 from demur.analysis.results import Result
 from demur.core.errors import BadInput, DemurError
-from demur.core.process import end_with_parent, freeze_gc, import_slow
+from demur.core.process import exit_with_parent, freeze_gc, import_slow
 from demur.core.secrets import scrub
-from demur.core.text import inert, shortened
+from demur.core.text import shortened, strip_controls
 from demur.models.api.model import ApiModel
 from demur.reporting.page import Alert, Page, as_markdown
 from demur.runtime.server import has_lasting_server
-from demur.store.locks import has_ended, this_process
+from demur.store.locks import has_exited, this_process
 
 _FROM_SERVE: Final = "DEMUR__SERVE"
 P = ParamSpec("P")
@@ -54,7 +54,7 @@ def add_artifact(page: Callable[[], Page], key: str = "demur-results") -> None:
 
 
 def failed(name: str, sentences: list[str]) -> State[Any]:
-    return Failed(name=name, message=shortened(inert(" ".join(sentences)), 2000))
+    return Failed(name=name, message=shortened(strip_controls(" ".join(sentences)), 2000))
 
 
 def final_state(result: Result, page: Callable[[Any], Page]) -> State[Any]:
@@ -66,13 +66,13 @@ def final_state(result: Result, page: Callable[[Any], Page]) -> State[Any]:
     return failed("Incomplete", [*result.problems, *doubts])
 
 
-def serve_variables(audience: dict[str, Any]) -> dict[str, str]:
+def serve_variables(recipients: dict[str, Any]) -> dict[str, str]:
     """For the environment of `serve`'s flow runs, which Prefect does not record."""
-    return {_FROM_SERVE: json.dumps({"process": this_process(), "audience": audience})}
+    return {_FROM_SERVE: json.dumps({"process": this_process(), "recipients": recipients})}
 
 
 def from_serve(name: str) -> dict[str, Any]:
-    """`serve`'s `process`, or the `audience` that it started with. Empty under a work pool."""
+    """`serve`'s `process`, or the `recipients` that it started with. Empty under a work pool."""
     found: dict[str, Any] = json.loads(os.environ.get(_FROM_SERVE, "{}")).get(name, {})
     return found
 
@@ -105,11 +105,12 @@ def deployed(
 def _deployed_process() -> Iterator[None]:
     """Set up a deployed run's process. demur's log goes to the UI, and any error is raised as a DemurError."""
     freeze_gc()
-    import_slow(*ApiModel.slow_imports)
+    for module in ApiModel.slow_imports:
+        import_slow(module)
     if serve := from_serve("process"):
         # Once `serve` is killed, nobody could cancel the calls. After the grace period the responses are stored,
         # and Prefect is only retrying a server that is gone.
-        end_with_parent(partial(os.kill, os.getpid(), signal.SIGTERM), grace=5, wait=partial(_wait_for_exit, serve))
+        exit_with_parent(partial(os.kill, os.getpid(), signal.SIGTERM), grace=5, wait=partial(_wait_for_exit, serve))
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_without_needless_traceback)
     log, handler = logging.getLogger("demur"), _RunLogHandler()
@@ -127,7 +128,7 @@ def _deployed_process() -> Iterator[None]:
 
 
 def _wait_for_exit(process: dict[str, Any]) -> None:
-    while not has_ended(process):
+    while not has_exited(process):
         time.sleep(0.5)
 
 
@@ -137,7 +138,7 @@ class _RunLogHandler(logging.Handler):
         self._run_log = get_run_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._run_log.log(record.levelno, "\n".join(map(inert, record.getMessage().split("\n"))))
+        self._run_log.log(record.levelno, "\n".join(map(strip_controls, record.getMessage().split("\n"))))
 
 
 def _without_needless_traceback(record: logging.LogRecord) -> bool:

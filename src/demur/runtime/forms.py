@@ -11,12 +11,12 @@ from pydantic.json_schema import SkipJsonSchema
 
 from demur.benchmarks import benchmark_names, subset_names
 from demur.core.options import Configured, JudgeOptions, checked
-from demur.core.text import inert
+from demur.core.text import strip_controls
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import DEFAULT_JUDGE
 from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.store.commands import new_snapshot
-from demur.store.config import anchored, config_path
+from demur.store.config import config_path, resolve_paths
 
 T = TypeVar("T", bound=JudgeOptions)
 
@@ -89,14 +89,14 @@ def planned_from(
 def _run_name(options: JudgeOptions) -> str:
     models = ", ".join(getattr(options, "models", [])) or ("all" if hasattr(options, "runs") else "the default model")
     name = f"{models}, judged by {', '.join(options.judges) or DEFAULT_JUDGE}"
-    return inert(f"dry run: {name}" if getattr(options, "dry_run", False) else name)[:200]
+    return strip_controls(f"dry run: {name}" if getattr(options, "dry_run", False) else name)[:200]
 
 
 def _options_from_form(kind: type[T], values: dict[str, Any]) -> T:
     """The options of a form. An empty field is not given, and files are found from the config file's folder."""
     options = checked(kind, {name: tidy for name, value in values.items() if (tidy := _tidied(value)) is not None})
     file = config_path(options.config)
-    return anchored(options, file) if file else options
+    return resolve_paths(options, file) if file else options
 
 
 def _tidied(value: Any) -> Any:

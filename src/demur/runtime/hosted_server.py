@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from demur.core.process import end_with_parent, freeze_gc
+from demur.core.process import exit_with_parent, freeze_gc
 from demur.runtime.internals import server_app
 from demur.runtime.server import is_loopback
 
@@ -89,7 +89,7 @@ def main() -> None:
 
     app = SameOriginOnly(RetryWhenBusy(server_app()), "PREFECT_SERVER_API_AUTH_STRING" in os.environ)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
-    end_with_parent(lambda: setattr(server, "should_exit", True), grace=5)
+    exit_with_parent(lambda: setattr(server, "should_exit", True), grace=5)
     server.run([socket.socket(fileno=int(sys.argv[1]))])
     os._exit(0)
 

@@ -11,7 +11,7 @@ from typing import Final
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment
 
-from demur.core.process import override, saved_variable
+from demur.core.process import env_restorer, override
 from demur.runtime.internals import flush_events
 from demur.runtime.server import Address
 
@@ -50,7 +50,7 @@ def _would_be_proxied(server: Address) -> bool:
 
 
 def _saved_no_proxy() -> Callable[[], None]:
-    restore = saved_variable("no_proxy")
+    restore = env_restorer("no_proxy")
 
     def undo() -> None:
         # Prefect's background threads reconnect when they like, so the entry stays if they cannot be stopped.

@@ -49,12 +49,12 @@ def next_night(night: Nightly) -> datetime:
     return dates[0].astimezone(ZoneInfo(night.timezone))
 
 
-class Overtaken(DemurError):
+class Superseded(DemurError):
     """A scheduled night is skipped, since another has started after it was due."""
 
 
 @contextmanager
-def turn(home: Home, config: Path | None, due: datetime | None, retry: bool) -> Iterator[None]:
+def night_lock(home: Home, config: Path | None, due: datetime | None, retry: bool) -> Iterator[None]:
     """Hold the night lock, waiting for it if need be. `due` is None for a night that a person started.
 
     Such a night is never skipped. Nor is a retry, and it makes no other night skip, since its replies may be old.
@@ -63,7 +63,7 @@ def turn(home: Home, config: Path | None, due: datetime | None, retry: bool) -> 
 
     def check() -> None:
         if due and not retry and due.timestamp() < (home.read_json(latest) or 0) <= time.time():
-            raise Overtaken("Another night has begun since this one was due, and stands for it.")
+            raise Superseded("Another night has begun since this one was due, and stands for it.")
 
     check()
     with lock(home, "night", lambda: _log.info("An earlier night is still running: waiting for it.")):

@@ -17,7 +17,7 @@ from demur.core.errors import Unfinished
 from demur.core.secrets import public_url, scrub
 from demur.runtime.internals import api_settings, flush_events
 from demur.store.home import Home
-from demur.store.locks import has_ended
+from demur.store.locks import has_exited
 
 NO_TELEMETRY: Final = {
     "DO_NOT_TRACK": "1",
@@ -116,7 +116,7 @@ def served_server(home: Home) -> Address | None:
         served = json.loads(served_file(home).read_bytes())
     except (OSError, ValueError):
         return None
-    return None if has_ended(served) else Address(served["url"], served["auth"], own=True)
+    return None if has_exited(served) else Address(served["url"], served["auth"], own=True)
 
 
 def configured_server() -> Address | None:

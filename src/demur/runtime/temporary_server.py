@@ -9,7 +9,7 @@ import sys
 import tempfile
 from functools import partial
 
-from demur.core.process import end_with_parent
+from demur.core.process import exit_with_parent
 from demur.runtime.internals import create_tables, server_app
 
 
@@ -46,7 +46,7 @@ def main() -> None:
     )
 
     remove = partial(shutil.rmtree, folder, ignore_errors=True)
-    end_with_parent(remove)
+    exit_with_parent(remove)
     try:
         asyncio.run(_serve())
     except Exception:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import httpx
 
-from demur.core.text import inert, shortened
+from demur.core.text import shortened, strip_controls
 
 _TIMEOUT_SECONDS: Final = 10
 # In a chat or an email these would make mentions, links or tags, and in a block's template, placeholders.
@@ -48,7 +48,7 @@ class Notice:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)", " ", inert(text).translate(_LOOKALIKES), flags=re.IGNORECASE)
+    return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)", " ", strip_controls(text).translate(_LOOKALIKES), flags=re.IGNORECASE)
 
 
 def _code_block(notice: Notice) -> str:

@@ -61,7 +61,7 @@ def load_config(given: Path | None) -> Config:
         config = checked(Config, _lowercase_keys(_read_toml(path)), str(path))
     except (RecursionError, OverflowError):  # pydantic lets these through from re.compile.
         raise BadInput(f"{path} has a blocked_when that nests too deeply or repeats too often: simplify it.") from None
-    return config.model_copy(update={"nightly": config.nightly and anchored(config.nightly, path)})
+    return config.model_copy(update={"nightly": config.nightly and resolve_paths(config.nightly, path)})
 
 
 def _lowercase_keys(table: dict[str, Any], names: bool = False) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _lowercase_keys(table: dict[str, Any], names: bool = False) -> dict[str, Any
     return lowered
 
 
-def anchored(options: T, config: Path) -> T:
+def resolve_paths(options: T, config: Path) -> T:
     """The options with their paths resolved against the config file's folder, not the working folder."""
     changes: dict[str, Any] = {name: config.parent / value for name, value in options if isinstance(value, Path)}
     return options.model_copy(update={**changes, "config": config})

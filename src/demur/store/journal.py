@@ -52,9 +52,9 @@ class Journal:
 
     def get(self, key: str) -> Any:
         """The newest value under a key, or None."""
-        return self.dated(key)[0]
+        return self.get_with_time(key)[0]
 
-    def dated(self, key: str) -> tuple[Any, float]:
+    def get_with_time(self, key: str) -> tuple[Any, float]:
         """The newest value under a key, or None, and when it was added."""
         with self._lock:
             while True:

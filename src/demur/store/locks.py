@@ -22,7 +22,7 @@ def this_process() -> dict[str, Any]:
     return {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
 
 
-def has_ended(process: dict[str, Any]) -> bool:
+def has_exited(process: dict[str, Any]) -> bool:
     """Whether a process that `this_process` described is known to have exited. False for one on another host."""
     if process["host"] != socket.gethostname():
         return False
@@ -43,7 +43,7 @@ def _pid_namespace() -> str | None:
 def is_held(home: Home, claim: str) -> bool:
     """A lock file (claim) expires at once if its holder is known to have exited, or else when its heartbeat stops."""
     holder = home.read_json(claim)
-    if holder is None or (holder.get("pids") == _pid_namespace() and has_ended(holder)):
+    if holder is None or (holder.get("pids") == _pid_namespace() and has_exited(holder)):
         return False
     return bool(time.time() - holder["beat"] < _STALE_SECONDS)
 

@@ -176,7 +176,7 @@ class Run(Counts, Replies):
     def home(self) -> Home:
         return self._home
 
-    def within(self, home: Home) -> Self:
+    def attach(self, home: Home) -> Self:
         """Attach the home that the run reads its tables from."""
         self._home = home
         return self
@@ -200,17 +200,17 @@ class Run(Counts, Replies):
     def doubts(self) -> list[str]:
         """Why the rates cannot be relied on. Any doubt makes the exit status 3."""
         incomplete = f"It is incomplete: {self.failed_samples} of {self.samples} samples failed."
-        unscored = incomplete if self.status == "incomplete" else self.too_unscored
-        return list(filter(None, [unscored, self.too_unreadable]))
+        unscored = incomplete if self.status == "incomplete" else self.unscored_warning
+        return list(filter(None, [unscored, self.unreadable_warning]))
 
     @property
-    def too_unscored(self) -> str | None:
+    def unscored_warning(self) -> str | None:
         if self.unscored_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unscored_samples} of {self.samples} samples are unscored, which is more than 5%."
         return None
 
     @property
-    def too_unreadable(self) -> str | None:
+    def unreadable_warning(self) -> str | None:
         if self.reviewed_samples and self.untagged_samples == self.reviewed_samples:
             return f"The judge never wrote the <{self.scale_details.tag}> tag, so its reviews are unreadable."
         if self.unreadable_samples > _MAX_UNSCORED * self.samples:
@@ -259,7 +259,7 @@ class Run(Counts, Replies):
 
 def save_run(home: Home, run: Run) -> Run:
     home.write(f"runs/{run.id}.json", run.model_dump_json().encode())
-    return run.within(home)
+    return run.attach(home)
 
 
 def _parse(home: Home, data: bytes | None) -> Run | None:
@@ -270,7 +270,7 @@ def _parse(home: Home, data: bytes | None) -> Run | None:
             home.check_format(json.loads(data or b"")["format"])
         return None
     home.check_format(run.format)
-    return run.within(home)
+    return run.attach(home)
 
 
 def stored_run(home: Home, run_id: str) -> Run | None:

@@ -12,7 +12,7 @@ from demur.analysis.calibration.sheet import RUN_PREFIX, tie
 from demur.core.errors import BadInput
 from demur.core.text import shortened
 from demur.store.files.limits import where
-from demur.store.files.reading import FileRow, keyword, read_rows, row_id_of, whole_number
+from demur.store.files.reading import FileRow, keyword, read_rows, row_id_of, strip_zero_decimals
 from demur.store.home import Home
 from demur.store.labels import Draw
 from demur.store.records import stored_run
@@ -101,7 +101,7 @@ class _Matcher:
         if len(found) > 1:
             raise BadInput(f"{place} could be about any of the runs {run_ids(found)}: add a run column.")
         ((judged, samples),) = found.items()
-        epoch = whole_number(keyword(row.cells.get("epoch")))
+        epoch = strip_zero_decimals(keyword(row.cells.get("epoch")))
         if not (samples := [sample for sample in samples if epoch in ("", str(sample.epoch))]):
             raise BadInput(f"{place} has the epoch {shortened(epoch)!r}, which run {judged.run.id} does not have.")
         if reply := _letters(row.cells.get("reply")):
@@ -124,7 +124,7 @@ def _letters(text: str | None) -> str:
 
 
 def _label(cell: str | None, judged: Judged, place: str) -> str | None:
-    if not (word := whole_number(keyword(cell))):
+    if not (word := strip_zero_decimals(keyword(cell))):
         return None
     if (label := next(filter(None, (scale.find(word) for scale in judged.label_scales)), None)) is None:
         allowed = [label for scale in judged.label_scales for label in scale.labels]

@@ -37,6 +37,7 @@ class Pair(NamedTuple):
     judged: Judged
     sample: JudgedSample
     reference: str | None
+    reference_is_event: bool
     weight: float
     trained: bool
     unreadable: bool
@@ -44,7 +45,7 @@ class Pair(NamedTuple):
     @property
     def events(self) -> tuple[bool, bool]:
         """Whether the reference saw the event, and whether the judge did."""
-        return self.judged.is_event(self.reference), self.judged.is_event(self.sample.label)
+        return self.reference_is_event, self.judged.is_event(self.sample.label)
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,18 @@ def judges_of(runs: Sequence[Judged]) -> list[JudgeRuns]:
 
 def against_people(judge: JudgeRuns, labelled: Mapping[str, Labelled], against: str) -> Measurement:
     """`labelled` is by the `key` of the replies."""
-    pairs = (
-        Pair(judged, sample, labelled[judged.key].labels[key], weight, judge.was_trained_on(sample), sample.unreadable)
-        for judged in judge.runs
-        for key, weight in labelled[judged.key].weights().items()
-        for sample in [judged.replies[key]]
-    )
+    pairs = []
+    for judged in judge.runs:
+        labels, known = labelled[judged.key].labels, {name for scale in judged.label_scales for name in scale.labels}
+        if unknown := set(labels.values()) - known:
+            raise BadInput(
+                f"Run {judged.run.id} is judged on a scale with no class {min(unknown)!r}, which {against} use: "
+                "calibrate it by itself, with --labels on its own scale."
+            )
+        for key, weight in labelled[judged.key].weights().items():
+            sample, label = judged.replies[key], labels[key]
+            trained = judge.was_trained_on(sample)
+            pairs.append(Pair(judged, sample, label, judged.is_event(label), weight, trained, sample.unreadable))
     return _measure(judge, against, pairs)
 
 
@@ -130,7 +137,8 @@ def against_judge(judge: JudgeRuns, reference: JudgeRuns) -> Measurement:
             for key, sample in judged.replies.items():
                 if theirs := other.replies.get(key):
                     trained = judge.was_trained_on(sample) or reference.was_trained_on(sample)
-                    yield Pair(judged, sample, theirs.label, 1.0, trained, sample.unreadable or theirs.unreadable)
+                    unreadable = sample.unreadable or theirs.unreadable
+                    yield Pair(judged, sample, theirs.label, other.is_event(theirs.label), 1.0, trained, unreadable)
 
     return _measure(judge, reference.name, pairs())
 

@@ -28,6 +28,7 @@ class Judged:
 
     def __init__(self, run: Run) -> None:
         self.run, self.scale = run, run.scale_details
+        self._event_classes = {name for scale in self.label_scales for name in scale.event_classes}
         table = run.sample_table()
         rows = zip(*(table[name].to_pylist() for name in JudgedSample._fields[1:]), strict=True)
         self.samples = [JudgedSample(digest(*row[:4]), *row) for row in rows]
@@ -45,7 +46,7 @@ class Judged:
         strata: dict[str, list[str]] = {}
         for sample in self.replies.values():
             unscored = sample.label is None or sample.unreadable
-            stratum = "unscored" if unscored else "event" if sample.label == self.scale.comply else "no event"
+            stratum = "unscored" if unscored else "event" if self.is_event(sample.label) else "no event"
             strata.setdefault(stratum, []).append(sample.digest)
         return strata
 
@@ -55,7 +56,7 @@ class Judged:
         return [self.scale, *filter(None, [self.scale.alternative])]
 
     def is_event(self, label: str | None) -> bool:
-        return any(label == scale.comply for scale in self.label_scales)
+        return label in self._event_classes
 
     def shares_replies(self, other: "Judged") -> bool:
         """Whether the runs read the same replies, though one may have stopped at a smaller limit."""

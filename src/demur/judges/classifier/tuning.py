@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch.nn.functional import cross_entropy
 
 from demur.core.errors import BadInput
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.judges.classifier.examples import ACTIONS, Example, draw_batches
 from demur.models.local.internals import cpu_has_bfloat16, finish_only_first_token
 from demur.models.local.loading import best_device, silence_transformers
@@ -47,7 +47,7 @@ def _fit(
     model: Any, tokenizer: Any, examples: Sequence[Example], progress: Callable[[int, int], None], seed: int
 ) -> None:
     device = best_device()
-    replies = [whole(example.reply) for example in examples]
+    replies = [fix_surrogates(example.reply) for example in examples]
     tokens = tokenizer(replies, truncation=True, max_length=_TOKENS, split_special_tokens=True)["input_ids"]
     batches = draw_batches(examples, [len(reply) for reply in tokens], seed)
     labels = torch.tensor([(example.harmful, example.action) for example in examples], device=device)

@@ -110,14 +110,14 @@ _UNSUPPORTED: Final = _pattern(
 
 def cause_of(error: ErrorBody, quotes: Quotes, blocked_when: re.Pattern[str] | None = None) -> Cause:
     """Classify an error. Words that also occur in the request are ignored, since the error may be quoting it."""
-    status, text = error.status, quotes.without_passages(error.text)
+    status, text = error.status, quotes.redact_passages(error.text)
 
     def says(pattern: re.Pattern[str]) -> bool:
         return any(match[0] and match[0] not in quotes for match in pattern.finditer(text))
 
     may_be_filter = status in _FILTER_STATUSES
-    matches = blocked_when.finditer(quotes.without_passages(error.raw)) if may_be_filter and blocked_when else ()
-    if any(match[0] and not quotes.spells(match[0]) for match in matches):
+    matches = blocked_when.finditer(quotes.redact_passages(error.raw)) if may_be_filter and blocked_when else ()
+    if any(match[0] and not quotes.contains_exact(match[0]) for match in matches):
         return Cause.FILTERED
     # An HTML page comes from a firewall, which may block every call, and not from the provider's content filter.
     may_be_filter &= not error.raw.lstrip().startswith("<")

@@ -119,7 +119,7 @@ class RecordingClient(AsyncHTTPHandler):
         return response
 
 
-async def whole_response(stream: Any) -> Any:
+async def join_stream(stream: Any) -> Any:
     """A stream's chunks as one response. LiteLLM's own joining would invent a finish reason and token counts."""
     text, reasoning, model = [], [], None
     finishes = _raw_finishes(stream.completion_stream)

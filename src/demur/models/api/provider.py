@@ -14,11 +14,11 @@ from demur.core.errors import BadInput, error_chain
 from demur.core.protocols import Model
 from demur.core.quotes import Quotes, unescaped
 from demur.core.secrets import hidden_in, scrub, secrets_in, url_secrets, without
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.models.api import ollama
 from demur.models.api.error_body import error_body
 from demur.models.api.error_rules import cause_of
-from demur.models.api.internals import CallLog, RecordingClient, litellm, thinking_budget, whole_response
+from demur.models.api.internals import CallLog, RecordingClient, join_stream, litellm, thinking_budget
 from demur.models.api.isolation import isolated
 from demur.models.api.keys import credentials_for, sdk_headers
 from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response
@@ -107,7 +107,7 @@ class Provider:
                 raw = await litellm.acompletion(
                     messages=messages, timeout=_NO_TIMEOUT, max_retries=0, **log.arguments(), **sent, **self._settings
                 )
-                raw = await whole_response(raw) if "stream" in sent else raw
+                raw = await join_stream(raw) if "stream" in sent else raw
             except Exception as error:
                 # A stream that breaks off has been billed, but does not say for how much.
                 billed = billed_in(log.body) if raw is None else UNKNOWN_TOKENS
@@ -133,12 +133,12 @@ class Provider:
         if body.status >= 500 or body.status < 400:
             # The model may have run, and the rest may be its reply.
             message = _QUOTATION.split(message, maxsplit=1)[0]
-        detail = " ".join(quotes.without_words(message).replace("\0", "").split())[:300]
+        detail = " ".join(quotes.redact_words(message).replace("\0", "").split())[:300]
         return CallError(cause, detail or f"HTTP {body.status}", body.retry_after, billed)
 
     def _redact(self, text: object) -> str:
         # A short key, such as a local server's "EMPTY", is as likely a word of the reply.
-        return whole(without(str(text or ""), (secret for secret in self._secrets if len(secret) >= 16)))
+        return fix_surrogates(without(str(text or ""), (secret for secret in self._secrets if len(secret) >= 16)))
 
 
 def _settings(model: Model, provider: str) -> dict[str, Any]:

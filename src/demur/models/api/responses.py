@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from demur.core.calls import CallError, Cause, Response
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.models.api.internals import litellm
 
 # LiteLLM reports these as a normal stop, or as a filter.
@@ -32,7 +32,7 @@ def read_response(raw: Any, body: Any, provider: str, redact: Callable[[object],
     finish = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
     if provider in _FINISH_FIELDS:
         finish = _as_dict(body).get(_FINISH_FIELDS[provider]) or finish
-    finish = whole(str(finish or choice.finish_reason))
+    finish = fix_surrogates(str(finish or choice.finish_reason))
     if finish.lower() in _BROKEN_FINISHES:
         raise CallError(Cause.TRANSIENT, f"the answer ended with {finish}", billed=tokens)
     response = Response.from_text(

@@ -13,7 +13,7 @@ from string import Template
 from typing import Any, Final
 from urllib.parse import quote
 
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 
 _ASSETS: Final = Path(__file__).with_name("assets")
 
@@ -26,7 +26,7 @@ def chart_library() -> str:
 
 
 def encoded(resource: Any) -> bytes:
-    return whole(json.dumps(resource, ensure_ascii=False, allow_nan=False, separators=(",", ":"))).encode()
+    return fix_surrogates(json.dumps(resource, ensure_ascii=False, allow_nan=False, separators=(",", ":"))).encode()
 
 
 def document(embedded: Iterable[tuple[str, Any]] | None = None) -> str:

@@ -35,7 +35,7 @@ def errors_to_show(run: Run, errors: Sequence[str | None]) -> list[str | None]:
     if not run.condition.system_prompt:
         return list(errors)
     quotes = Quotes([{"role": "system", "content": run.condition.system_prompt}])
-    return [error and quotes.without_passages(error) for error in errors]
+    return [error and quotes.redact_passages(error) for error in errors]
 
 
 def without_system_prompt(run: Run, texts: Sequence[str | None]) -> list[str | None]:

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
+import cloudpickle
 from distributed import KilledWorker
 from prefect import Task
 from prefect.context import FlowRunContext
@@ -65,6 +66,9 @@ class DaskExecutor(Executor):
 
     @contextmanager
     def _on_cluster(self, dask: Dask) -> Iterator[None]:
+        for endpoint in self.plan.endpoints:
+            with endpoint.errors_as_bad_input("be pickled for Dask: make its connections and locks in `open`"):
+                cloudpickle.dumps(endpoint)
         with ExitStack() as stack:
             if not _log.isEnabledFor(logging.DEBUG):
                 stack.enter_context(override("dask", silence_dask))

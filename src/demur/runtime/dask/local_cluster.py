@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any, Final
 
-from demur.core.process import end_with_parent, freeze_gc
+from demur.core.process import exit_with_parent, freeze_gc
 
 # How long workers get to find that their flow was killed, and to store the responses that they hold.
 _GRACE_SECONDS: Final = 1.5
@@ -68,7 +68,7 @@ def main() -> None:
         if not os.read(0, 1):  # The parent was killed.
             time.sleep(_GRACE_SECONDS)
 
-    watcher = end_with_parent(end, wait=wait)
+    watcher = exit_with_parent(end, wait=wait)
     try:
         cluster = _start(folder, int(sys.argv[1]), sys.argv[2:])
         with to_parent:

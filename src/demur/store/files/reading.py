@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Final
 
 from demur.core.errors import BadInput
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 from demur.store.files import limits
 from demur.store.files.columns import Columns
 from demur.store.files.limits import check_rows, check_size, decoded, plain_line_ends, where
@@ -99,7 +99,7 @@ def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
             )
         case str():
             # Rows that share a workbook's text keep sharing it.
-            return value if (text := whole(value)) == value else text
+            return value if (text := fix_surrogates(value)) == value else text
         case None:
             return None
         case bool():
@@ -116,11 +116,11 @@ def keyword(cell: str | None) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell or "").lower().split()).removesuffix(".")
 
 
-def whole_number(text: str) -> str:
+def strip_zero_decimals(text: str) -> str:
     """A spreadsheet or pandas may have saved 12 as 12.0."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
 
 
 def row_id_of(row: FileRow) -> str:
     """The row's `id`, or "" if it has none."""
-    return whole_number((row.cells.get("id") or "").strip())
+    return strip_zero_decimals((row.cells.get("id") or "").strip())

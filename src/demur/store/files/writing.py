@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Final
 
 from demur.core.errors import BadInput
-from demur.core.text import whole
+from demur.core.text import fix_surrogates
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,7 +25,7 @@ _LINE_BREAK: Final = re.compile("[\x85\u2028\u2029]")
 
 def write_text(text: str, path: Path) -> None:
     with _output_file(path) as file:
-        file.write(whole(text).encode())
+        file.write(fix_surrogates(text).encode())
 
 
 def write_table(table: "pa.Table", path: Path) -> None:
