@@ -26,7 +26,8 @@ def _running(tmp_path_factory, _own_folders):
     keyed = f'[models.keyed]\nmodel = "openai/keyed"\nbase_url = "{provider.url}"\napi_key_env = "OUR_KEY"\n'
     (folder / "demur.toml").write_text(keyed + settings(provider))
     # A file of the user's that is named like a library must not be imported.
-    (folder / "pandera.py").write_text("raise SystemExit('the wrong pandera')")
+    for name in ("pandera", "pyarrow", "numpy"):
+        (folder / f"{name}.py").write_text(f"raise SystemExit('the wrong {name}')")
     with Serve(folder, OUR_KEY=KEY) as serve:
         yield serve, provider
     provider.close()

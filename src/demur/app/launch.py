@@ -11,7 +11,6 @@ from pydantic import Secret
 from demur.core.errors import DemurError, error_chain
 from demur.core.options import BackfillOptions, RunOptions
 from demur.core.process import environment, import_slow, less_frequent_gc, override
-from demur.runtime.proxy import bypassing_proxy
 from demur.runtime.server import NO_TELEMETRY, find_server, server_error, start_server
 from demur.store.home import Home
 
@@ -54,6 +53,8 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
     flow = getattr(import_slow(f"demur.flows.{name}"), name)
     from prefect.context import FlowRunContext
     from prefect.settings import temporary_settings
+
+    from demur.runtime.proxy import bypassing_proxy
 
     address = find_server(plan.home)
     # Inside a flow of the user's own, this one is its subflow, on its server.

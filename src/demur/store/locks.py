@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Final
 
-import psutil
-
 from demur.store.home import CannotStore, Home
 
 _HEARTBEAT_SECONDS: Final = 5
@@ -19,11 +17,15 @@ _STALE_SECONDS: Final = 60
 
 
 def this_process() -> dict[str, Any]:
+    import psutil  # Not at the top: a command whose runs are all stored takes no lock.
+
     return {"host": socket.gethostname(), "pid": os.getpid(), "born": psutil.Process().create_time()}
 
 
 def has_exited(process: dict[str, Any]) -> bool:
     """Whether a process that `this_process` described is known to have exited. False for one on another host."""
+    import psutil
+
     if process["host"] != socket.gethostname():
         return False
     try:

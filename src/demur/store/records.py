@@ -28,7 +28,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Condition(Frozen):
