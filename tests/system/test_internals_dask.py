@@ -53,7 +53,7 @@ def test_a_semaphore_has_one_holder_at_a_time_and_keeps_a_text(client):
 
         await asyncio.gather(add(), add(), add())
         text = await semaphore.read(default="")
-        await semaphore._ask(semaphore.close)
+        await semaphore._on_worker_loop(semaphore.close)
         return text
 
     assert with_semaphore(client, count) == "xxx"
