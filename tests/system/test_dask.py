@@ -210,11 +210,11 @@ def test_max_connections_holds_across_workers(cluster, run, provider, prompts):
 
     def let_go():
         try:
-            until(lambda: provider.count() > 6 or (provider.count() == 6 and all(asking()) and kept_waiting() == 2))
+            until(lambda: provider.count() > 6 or (provider.count() == 6 and all(asking()) and kept_waiting()))
         finally:
             provider.script = lambda _: None
 
-    # No call is answered until both workers wait for a permit, or one has gone past the limit.
+    # No call is answered until a worker is kept waiting, or the limit is passed. The other may hold all six permits.
     answer_only(provider, 0)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(let_go)
