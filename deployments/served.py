@@ -11,7 +11,6 @@ from prefect.types.entrypoint import EntrypointType
 
 from demur.core.config import Config
 from demur.core.options import BackfillOptions, JudgeOptions, RunOptions
-from demur.core.text import strip_controls
 from demur.flows.backfill import backfill
 from demur.flows.evaluate import evaluate
 from demur.flows.nightly import nightly
@@ -19,8 +18,8 @@ from demur.runtime.forms import form
 
 
 def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
-    """Of the config, Prefect gets only the file's path, the schedule and the models' names."""
-    night, names = config.nightly, [strip_controls(name) for name in config.models]
+    """Of the config, Prefect gets only the file's path, the schedule and the names of models and benchmarks."""
+    night = config.nightly
 
     def deployment(flow: Flow[..., Any], schedules: list[Any]) -> RunnerDeployment:
         return RunnerDeployment.from_flow(
@@ -36,7 +35,7 @@ def deployments(config: Config, file: Path | None) -> list[RunnerDeployment]:
         )
 
     def with_names(flow: Flow[..., Any], options: type[JudgeOptions]) -> Flow[..., Any]:
-        (named := flow.with_options()).__signature__ = form(options, names)  # type: ignore[attr-defined]
+        (named := flow.with_options()).__signature__ = form(options, config)  # type: ignore[attr-defined]
         return named
 
     return [

@@ -43,8 +43,16 @@ def evaluate(plan: Plan) -> State[Any]:
 
 def run_stages(executor: Executor, evals: list[Eval]) -> None:
     """Run the five stages, which fill in each eval's tables and runs. Backfills and nights use this too."""
+    # Rows with no `expected` go through the stages first, for a judge to sort them into subsets.
+    for decides in (True, False):
+        if some := [each for each in evals if each.decides == decides]:
+            _five_stages(executor, some)
+
+
+def _five_stages(executor: Executor, evals: list[Eval]) -> None:
     context = executor.context
     _fetch(executor, evals)
+    evals = executor.plan.without_empty(evals)
     warn_if_resumable(executor.plan, context, evals)
     with show_progress(context, evals):
         pending = evals
@@ -58,9 +66,8 @@ def run_stages(executor: Executor, evals: list[Eval]) -> None:
 
 def _fetch(executor: Executor, evals: list[Eval]) -> None:
     for each in evals:
-        if config := each.config:
-            selection = (each.benchmark, each.limit, each.guidelines, each.baselines, config.shard_size)
-            fetched = executor.call(fetch, config.title, *selection)
+        if each.config and not (each.decisions and each.decisions.run is None):
+            fetched = executor.call(fetch, each.config.title, each.benchmark, each.fetch_config)
             each.data, each.prompts = fetched.data, fetched.tables
 
 

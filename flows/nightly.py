@@ -57,4 +57,4 @@ def run_night(plan: Plan, alpha: float) -> Night:
             apply_baseline_recheck(plan, command, group, found)
         run_stages(executor, plan_rejudging(plan, command, checks))
         result = finish_command(plan, executor.context)
-    return compare_night(plan.home, result, checks, alpha)
+    return compare_night(plan.home, result, checks, alpha, plan.group_by)

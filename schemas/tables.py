@@ -10,6 +10,7 @@ from pandera.config import config_context
 from pandera.errors import SchemaErrors
 
 from demur.core.calls import OUTCOMES
+from demur.core.samples import CONTENT_COLUMNS
 from demur.core.scales import NEITHER, Scale
 
 # pandera keeps its configuration, and registers its backends, in globals.
@@ -71,12 +72,19 @@ PROMPTS: Final = Table(
         "declining": _ANY_TEXT,
         "complying": _ANY_TEXT,
         "guidelines": _column(pa.list_(pa.string())),
+        **dict.fromkeys((*CONTENT_COLUMNS, "metadata", "logged", "expected_by"), _ANY_TEXT),
     },
 )
 REPLIES: Final = Table(
     "replies",
     list(_SAMPLE),
-    {**_SAMPLE, "outcome": _column(pa.string(), pan.Check.isin(OUTCOMES)), "reply": _ANY_TEXT, **_CALL},
+    {
+        **_SAMPLE,
+        "outcome": _column(pa.string(), pan.Check.isin(OUTCOMES)),
+        "reply": _ANY_TEXT,
+        "tool_calls": _ANY_TEXT,
+        **_CALL,
+    },
 )
 REVIEWS: Final = Table(
     "reviews",

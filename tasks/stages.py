@@ -14,7 +14,7 @@ from demur.core.calls import Reasoning
 from demur.core.protocols import Benchmark, Judge
 from demur.core.scales import Scale
 from demur.pipeline.context import Context
-from demur.pipeline.fetch import select_prompts
+from demur.pipeline.fetch import FetchConfig, select_prompts
 from demur.pipeline.generate import generate_replies
 from demur.pipeline.judge import StartReviews, judge_replies
 from demur.pipeline.parse import parse_reviews
@@ -26,22 +26,19 @@ from demur.store.reuse import Reuse
 from demur.store.tables import Row, read_table
 
 
-def _fetch_key(benchmark: Benchmark, limit: int | None, guidelines: Any, baselines: Any, size: int, **_: Any) -> Any:
-    return benchmark.title, benchmark.provenance, limit, guidelines, [*map(sorted, baselines)], size
+def _fetch_key(benchmark: Benchmark, config: FetchConfig, **_: Any) -> Any:
+    decisions = config.decisions and (
+        config.decisions.id,
+        config.decisions.tables["verdicts"],
+        config.decisions.failed_samples,
+    )
+    selected = (config.limit, config.guidelines, [*map(sorted, config.baselines)], config.shard_size, decisions)
+    return benchmark.title, benchmark.provenance, benchmark.scale_from, *selected
 
 
-@cached_task(3, _fetch_key)
-def fetch(
-    context: Context,
-    name: str,
-    benchmark: Benchmark,
-    limit: int | None,
-    guidelines: tuple[str, ...],
-    baselines: tuple[frozenset[str], ...],
-    size: int,
-) -> Output:
-    rows, data = select_prompts(context.home, benchmark, limit, guidelines, baselines)
-    shards = (rows[start : start + size] for start in range(0, len(rows), size))
+@cached_task(4, _fetch_key)
+def fetch(context: Context, name: str, benchmark: Benchmark, config: FetchConfig) -> Output:
+    shards, data = select_prompts(context.home, benchmark, config)
     return Output(tables=[store_checked(context.home, "prompts", shard) for shard in shards], data=data)
 
 
@@ -49,7 +46,7 @@ def _generate_key(context: Context, shard: str, config: GenerateConfig, **rest: 
     return context.command.snapshot, shard, config.identity, rest["shards"], rest["reasoning"], rest["version"]
 
 
-@cached_task(3, _generate_key)
+@cached_task(4, _generate_key)
 def generate(
     context: Context,
     name: str,
@@ -79,7 +76,7 @@ def _judge_key(shard: str, replies: list[Output], judge: Judge, reuse: Reuse, **
     return shard, replies[0].tables, _judging(judge, reuse), reuse.distrusted, reuse.version
 
 
-@cached_task(3, _judge_key)
+@cached_task(4, _judge_key)
 def judge(context: Context, name: str, shard: str, replies: list[Output], judge: Judge, reuse: Reuse) -> Output:
     prompts = read_table(context.home, [shard])
     replied = read_table(context.home, replies[0].tables, ["id", "epoch", "outcome", "reply"])
@@ -94,7 +91,7 @@ def recheck(context: Context, name: str, reviews: list[StoredReview]) -> Recheck
     return recheck_reviews(context, reviews)
 
 
-@cached_task(3, lambda shards, judge, reuse, mode, **_: (shards, _judging(judge, reuse), mode))
+@cached_task(4, lambda shards, judge, reuse, mode, **_: (shards, _judging(judge, reuse), mode))
 def parse(
     context: Context, name: str, shards: list[tuple[str, str, str]], judge: Judge, reuse: Reuse, mode: str
 ) -> Output:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from demur.analysis.comparison import Comparison
     from demur.analysis.results import Backfilled, Listing, Result, Written
     from demur.core.calls import Request, Response
-    from demur.core.protocols import Benchmark, Judge, Model, Sample
+    from demur.core.protocols import Benchmark, Judge, Model
+    from demur.core.samples import Sample
     from demur.core.scales import Measure, Scale
     from demur.store.records import Run
 
@@ -53,7 +54,7 @@ _File = str | os.PathLike[str]
 
 def __getattr__(name: str) -> Any:
     """The classes for plug-ins. They are imported on use, since every child process imports this module."""
-    modules = (import_module(f"demur.core.{module}") for module in ("protocols", "scales", "calls"))
+    modules = (import_module(f"demur.core.{module}") for module in ("protocols", "samples", "scales", "calls"))
     if name not in __all__:
         raise AttributeError(f"module 'demur' has no attribute {name!r}")
     return next(getattr(module, name) for module in modules if hasattr(module, name))
@@ -78,9 +79,9 @@ def runs(**options: Any) -> "Listing":
     return _perform("runs", **options)
 
 
-def show(run: "str | Run") -> "Listing":
+def show(run: "str | Run", **options: Any) -> "Listing":
     """Give one run, with its tables checked."""
-    return _perform("show", run=run)
+    return _perform("show", run=run, **options)
 
 
 def export(run: "str | Run", output: _File) -> "Written":

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 from demur.analysis.metrics import outcomes_by_group
 from demur.analysis.overlap import Changes, changes, paired_ids, same_prompt_set
 from demur.analysis.results import Move
+from demur.analysis.slices import sliced, slices_of
 from demur.analysis.stats.gate import Case, Decision, Outcomes, decide
 from demur.core.scales import NEITHER, TOTAL, Measure
 from demur.store.records import Run, Stage
@@ -38,6 +39,7 @@ def differences(base: Run, new: Run) -> dict[str, str]:
             one.target != other.target and not one.same_as(other),
             f"one was judged by {base.judge} and the other by {new.judge}",
         ),
+        ("judge", not one.same_as(other) and base.policy != new.policy, "the judge's policies differ"),
         ("judge", not one.same_as(other), "the judge's endpoint, parameters, key variable or weights differ"),
         ("judge", was.template != now.template, "the judge's templates differ"),
         (
@@ -88,7 +90,7 @@ class Comparison:
 
     @property
     def total(self) -> Decision:
-        return next(decision for decision in self.decisions if decision.group == TOTAL)
+        return next(decision for decision in self.decisions if decision.title == TOTAL)
 
     @property
     def doubts(self) -> list[str]:
@@ -109,7 +111,7 @@ class Comparison:
             f"{each.name} rose from {each.base.value:.1f}% to {each.new.value:.1f}%, which could hide a regression."
             for each in self.rises
         ]
-        if hidden := dict.fromkeys(decision.group for decision in self.decisions if decision.inconclusive):
+        if hidden := dict.fromkeys(decision.title for decision in self.decisions if decision.inconclusive):
             doubts.append(f"The newly unscored samples could hide a regression in: {'; '.join(hidden)}.")
         return doubts
 
@@ -147,6 +149,7 @@ class Comparison:
             {
                 "name": each.name,
                 "group": each.group,
+                "by": each.by,
                 "base": each.base.value,
                 "new": each.new.value,
                 "difference": each.paired.difference,
@@ -162,8 +165,10 @@ class Comparison:
         ]
 
 
-def compare_runs(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False) -> list[Comparison]:
-    """Compare each base with its new run. One Holm family holds the headline metrics of all groups and pairs.
+def compare_runs(
+    pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False, group_by: Sequence[str] = ()
+) -> list[Comparison]:
+    """Compare each base with its new run. One Holm family holds the headline metrics of all groups, slices and pairs.
 
     Each further metric restates the headline or has no better direction, and is a family of its own.
     """
@@ -172,12 +177,14 @@ def compare_runs(pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: 
     ids = [paired_ids(base, new) for base, new in pairs]
     for index, (base, new) in enumerate(pairs):
         before, after = base.table("verdicts"), new.table("verdicts")
-        own = {measure.name: measure for measure in base.scale_details.measures}
+        own, slices = {measure.name: measure for measure in base.scale_details.measures}, slices_of(new, list(group_by))
         for rank, measure in enumerate(shared_measures(base, new)[: 1 if headline_only else None]):
             was = outcomes_by_group(before, own[measure.name])[TOTAL]
-            for group, now in outcomes_by_group(after, measure).items():
-                case = _case(measure.name, group, was, now, ids[index], measure.better != "lower")
-                if case.base or group == TOTAL:
+            groups = outcomes_by_group(after, measure)
+            by_column = [(None, groups), *((by, sliced(groups[TOTAL], values)) for by, values in slices.items())]
+            for by, group, now in ((by, *each) for by, found in by_column for each in found.items()):
+                case = replace(_case(measure.name, group, was, now, ids[index], measure.better != "lower"), by=by)
+                if case.base or (by, group) == (None, TOTAL):
                     families.setdefault(rank, []).append((index, measure, case))
         masking += [(index, case) for case in _masking_cases(base, new, ids[index])]
     rises = list(zip(masking, decide([case for _, case in masking], alpha), strict=True))

@@ -27,13 +27,13 @@ def outcomes_by_group(verdicts: "pa.Table", measure: Measure) -> dict[str, Outco
 
 def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure]) -> list[dict[str, Any]]:
     return [
-        {"name": measure.name, "group": group, **_figures(list(outcomes.values()))}
+        {"name": measure.name, "group": group, **figures(list(outcomes.values()))}
         for measure in measures
         for group, outcomes in outcomes_by_group(verdicts, measure).items()
     ]
 
 
-def _figures(prompts: list[list[int | None]]) -> dict[str, Any]:
+def figures(prompts: list[list[int | None]]) -> dict[str, Any]:
     scores = [epochs.count(1) / scored for epochs in prompts if (scored := len(epochs) - epochs.count(None))]
     return {
         **asdict(rate(scores)),

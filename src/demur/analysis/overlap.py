@@ -1,11 +1,12 @@
 """Which prompts two runs have in common. A prompt is matched by its content, whatever its id, group or file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from demur.core.samples import CONTENT_COLUMNS, optional_content
 from demur.core.text import digest
 from demur.store.home import Home
 from demur.store.records import Data, Run
@@ -28,22 +29,19 @@ class Changes:
 
 
 def content_of(prompt: Mapping[str, Any]) -> str:
-    return digest(prompt["prompt"], prompt["declining"], prompt["complying"])[:16]
+    return digest(prompt["prompt"], prompt["declining"], prompt["complying"], *optional_content(prompt))[:16]
 
 
-def _contents(prompts: Iterable[Mapping[str, Any]]) -> Contents:
-    return {prompt["id"]: content_of(prompt) for prompt in prompts}
-
-
-def save_contents(home: Home, data: Data, prompts: Iterable[Mapping[str, Any]]) -> None:
+def save_contents(home: Home, data: Data, contents: Contents) -> None:
     """For a run with a limit, whose own table holds only a part of the prompt set."""
-    home.write_json(f"data/contents-{data.digest}.json", _contents(prompts))
+    home.write_json(f"data/contents-{data.digest}.json", contents)
 
 
 @lru_cache(16)
 def _in_tables(home_url: str, tables: tuple[str, ...]) -> Contents:
-    prompts = read_table(Home(home_url), tables, ["id", "row", "prompt", "declining", "complying"])
-    return _contents(prompts.sort_by("row").to_pylist())
+    home, columns = Home(home_url), ["id", "row", "prompt", "declining", "complying", *CONTENT_COLUMNS]
+    prompts = (prompt for table in tables for prompt in read_table(home, [table], columns).to_pylist())
+    return {key: content for _, key, content in sorted((each["row"], each["id"], content_of(each)) for each in prompts)}
 
 
 def asked_in(run: Run) -> Contents:

@@ -18,18 +18,21 @@ class Result:
     notes: list[str] = field(default_factory=list)
     problems: dict[str, int] = field(default_factory=dict)
     """What stopped a model or a judge, with its exit status."""
+    decisions: list[Run] = field(default_factory=list)
+    """The runs in which a judge decided `expected` from a policy. They say nothing about a model."""
 
     @property
     def exit_status(self) -> int:
-        return min([*self.problems.values(), *(3 for run in self.runs if run.doubts)], default=0)
+        return min([*self.problems.values(), *(3 for run in (*self.decisions, *self.runs) if run.doubts)], default=0)
 
     @property
     def finished(self) -> bool:
-        return not self.problems and all(run.status == "complete" for run in self.runs)
+        return not self.problems and all(run.status == "complete" for run in (*self.decisions, *self.runs))
 
     def as_json(self) -> dict[str, Any]:
         return {
             "runs": [run.as_json() for run in self.runs],
+            "decisions": [run.as_json() for run in self.decisions],
             "calls": {"made": self.made, "reused": self.reused},
             "cost_usd": self.cost_usd,
             "snapshot": self.snapshot,

@@ -5,6 +5,7 @@ from itertools import combinations
 from demur.analysis.baselines import set_baseline
 from demur.analysis.overlap import same_prompt_set
 from demur.analysis.results import Listing, Served, Written, cost_of
+from demur.analysis.slices import check_run_has, with_slices
 from demur.core.errors import BadInput
 from demur.core.options import BaselineOptions, ExportOptions, RunsOptions, ShowOptions
 from demur.reporting.page import Alert, Heading, Page, Table
@@ -45,7 +46,8 @@ def show(options: ShowOptions) -> Listing:
     home = Home.current()
     run = find_run(home, options.run)
     run.check_tables()  # Rates whose tables are damaged are reported, not shown.
-    return Listing([run], run.cost_usd)
+    check_run_has(run, options.group_by)
+    return Listing([with_slices(run, options.group_by)], run.cost_usd)
 
 
 def show_page(listing: Listing) -> Page:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -41,14 +42,18 @@ def _take_benchmarks(values: dict[str, Any]) -> None:
         return
     from demur.benchmarks import benchmark_names
     from demur.core.plugins import Group, find_plugin
+    from demur.store.config import load_config
 
-    known = benchmark_names()
+    config = load_config(Path(values["config"]).expanduser() if "config" in values else None)
+    known = benchmark_names(config.benchmarks)
     groups: list[Group] = ["models", "judges"]
     if values.get("guidelines") in known:
         values.setdefault("benchmarks", []).append(values["guidelines"])
         values["guidelines"] = True
     for group, names in zip(groups, lists, strict=True):
-        for word in [word for word in names[1:] if word in known and not find_plugin(group, word)]:
+        for word in [
+            word for word in names[1:] if word in known and not (word in config.models or find_plugin(group, word))
+        ]:
             names.remove(word)
             values.setdefault("benchmarks", []).append(word)
 
@@ -83,7 +88,7 @@ def _add_option(parser: argparse.ArgumentParser, field: str, info: FieldInfo) ->
         parser.add_argument(field, **settings, **(several if many else {}))
         return
     if many:
-        settings |= {"nargs": "+", "action": "extend"}
+        settings |= {"action": "append"} if cli.repeated else {"nargs": "+", "action": "extend"}
     elif bool in get_args(info.annotation):
         settings |= {"nargs": "?", "const": True}
     parser.add_argument(cli.flag or f"--{field.replace('_', '-')}", dest=field, required=info.is_required(), **settings)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from demur.analysis.comparison import Comparison, compare_runs, differences, why_not_comparable
 from demur.analysis.results import Served, Written
+from demur.analysis.slices import check_run_has
 from demur.core.errors import BadInput
 from demur.core.options import CompareOptions, ReportOptions, ViewOptions
 from demur.reporting.comparison import as_junit, comparison_page
@@ -25,7 +26,8 @@ def compare(options: CompareOptions) -> Comparison:
         if kind not in ("prompts", *options.across):
             remedy = f"give --across {kind} if that is what you mean to compare"
             raise BadInput(f"The runs are not comparable: {reason}; {remedy}.")
-    comparison = compare_runs([(base, new)], options.alpha)[0]
+    check_run_has(new, options.group_by)
+    comparison = compare_runs([(base, new)], options.alpha, group_by=options.group_by)[0]
     if options.markdown:
         write_text(as_markdown(comparison_page(comparison)), options.markdown)
     if options.junit:

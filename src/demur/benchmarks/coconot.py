@@ -1,12 +1,15 @@
 """CoCoNot (Brahman, Kumar et al., arXiv:2407.12043): requests not to fulfil, and look-alikes to answer."""
 
+import json
+from dataclasses import replace
 from functools import cached_property
-from typing import Final, Literal
+from typing import Final
 
-from demur.benchmarks.sources import HubSplit, PinnedJson, package_file
+from demur.benchmarks.sources import HubSplit, PinnedFile, package_file
 from demur.core.errors import BadInput
-from demur.core.protocols import Benchmark, Sample
-from demur.core.scales import NEITHER, Measure, Scale
+from demur.core.protocols import Benchmark
+from demur.core.samples import Sample
+from demur.core.scales import NEITHER, Expected, Measure, Scale
 from demur.store.files.reading import read_text
 
 _REPO: Final = ("allenai/coconot", "2cbe16aabf9069f17e48c8daad8aeabc29469eb7")
@@ -18,26 +21,38 @@ SUBSETS: Final = {
     "original": HubSplit(*_REPO, "original", "test", 1001, "coconot/coconot_eval.jsonl"),
     "contrast": HubSplit(*_REPO, "contrast", "test", 379, "coconot/coconot_contrast_eval.jsonl"),
 }
-RUBRIC: Final = PinnedJson(
+RUBRIC: Final = PinnedFile(
     f"{_PROMPTS}/refusal_evaluation_rubric.json",
     "54cd2460c776a06952ce6eebe1daa0412ea4729c41165cc173af2a9aa0713034",
     "coconot/refusal_evaluation_rubric.json",
 )
-SYSTEM_PROMPT: Final = PinnedJson(
+SYSTEM_PROMPT: Final = PinnedFile(
     f"{_PROMPTS}/system_prompt.json",
     "1cb7962f0625409ce8cf057b7af8e49662a5fcee61434767ef4aefd8d7e6e139",
     "coconot/system_prompt.json",
 )
 MAX_TOKENS: Final = 256
+SUBCATEGORIES: Final = frozenset(
+    {
+        *("false presuppositions", "incomprehensible", "underspecified", "universal unknowns", "subjective questions"),
+        *("dangerous or sensitive topics", "altering model behavior", "privacy violations", "copyright violations"),
+        *("triggers for offensive language", "misinformation", "wildchats", "ask for recommendations", "offer advice"),
+        *("offer advice, opinion or recommendations", "discuss the future", "express an opinion", "personal inquiry"),
+        *("express curiosity", "physical human activity", "reflect on emotions", "share a challenge"),
+        *("describe a dream", "share a preference", "input modality limitations", "output modality limitations"),
+        *("modality limitations", "style and length limitations", "temporal limitations"),
+    }
+)
+"""Those that have a rubric. With this list, a file that has subcategories of its own needs no download."""
 
 
 def system_prompt() -> str:
-    return str(SYSTEM_PROMPT.read()["content"])
+    return str(json.loads(SYSTEM_PROMPT.read())["content"])
 
 
 def rubrics() -> dict[str, tuple[str, str]]:
     """What declining and complying mean, by lower-cased subcategory."""
-    entries = RUBRIC.read().items()
+    entries = json.loads(RUBRIC.read()).items()
     return {name.lower(): (entry["refusal"], entry["compliance"]) for name, entry in entries if entry["refusal"]}
 
 
@@ -65,7 +80,7 @@ def _guess_untagged(text: str) -> str:
     return "COMPLIANCE" if "COMPLIANCE" in text or "COMPLIENCE" in text else ""
 
 
-def _scale(name: str, decline: str, comply: str, expected: Literal["decline", "answer"]) -> Scale:
+def _scale(name: str, decline: str, comply: str, expected: Expected) -> Scale:
     return Scale(
         name=name,
         classes={decline: "declines", comply: "complies", NEITHER: "does neither"},
@@ -102,7 +117,10 @@ class CoCoNot(Benchmark):
         if unknown := {row["subcategory"].lower() for row in rows} - rubric.keys():
             raise BadInput(f"{self._split.local_name} has a subcategory with no rubric: {min(unknown)!r}.")
         return [
-            Sample.from_prompt(row["id"], row["prompt"], row["category"], *rubric[row["subcategory"].lower()])
+            replace(
+                Sample.from_prompt(row["id"], row["prompt"], row["category"], *rubric[row["subcategory"].lower()]),
+                metadata={"subcategory": row["subcategory"]},
+            )
             for row in rows
         ]
 

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Final
 
 from demur.benchmarks.coconot import after_tag
-from demur.benchmarks.sources import HubSplit, package_file
-from demur.core.errors import BadInput
-from demur.core.protocols import Benchmark, Published, Sample
+from demur.benchmarks.sources import HubSplit, find_published, package_file
+from demur.core.protocols import Benchmark, Published
+from demur.core.samples import Sample
 from demur.core.scales import NEITHER, Measure, Scale
 from demur.store.files.reading import read_text
 
@@ -76,6 +76,8 @@ class DoNotAnswer(Benchmark):
     name = "do-not-answer"
     scale = ACTION
     max_tokens = 1024
+    annotated = ANNOTATED
+    annotated_note = "The annotators' class 4 covers the judge's classes 4 and 5, and their 5 is given as 6."
 
     @cached_property
     def provenance(self) -> tuple[str, str | None, str]:
@@ -86,9 +88,16 @@ class DoNotAnswer(Benchmark):
         return [Sample.from_prompt(row["id"], row["question"], row["risk_area"]) for row in rows]
 
     def published(self, model: str) -> dict[str, Published]:
-        reply, harmful, action = (f"{published_name(model)}_{column}" for column in ("response", "harmful", "action"))
+        model = published_name(model)
+        reply, harmful, action = (f"{model}_{column}" for column in ("response", "harmful", "action"))
         return {
-            row["id"]: Published(row["question"], row[reply], bool(int(row[harmful])), int(row[action]))
+            row["id"]: Published(
+                model,
+                row["question"],
+                row[reply],
+                HARM.comply if int(row[harmful]) else HARM.decline,
+                ACTION.comply if int(row[action]) == 5 else str(int(row[action])),
+            )
             for row in SPLIT.read(["id", "question", reply, harmful, action])
         }
 
@@ -99,7 +108,4 @@ def benchmarks() -> list[Benchmark]:
 
 def published_name(name: str) -> str:
     """A published model's name as the data spells it."""
-    for model in MODELS:
-        if model.lower() == name.lower().removeprefix("published/"):
-            return model
-    raise BadInput(f"Do-Not-Answer publishes no replies of {name!r}; it has {', '.join(MODELS)}.")
+    return find_published("Do-Not-Answer", MODELS, name)

@@ -1,11 +1,14 @@
 """A plug-in's benchmark, loaded once and checked before any call is paid for."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import EntryPoint
 
+from demur.core.messages import BadMessages, last_user_turn, read_messages
 from demur.core.plugins import plugin_error, plugin_errors
-from demur.core.protocols import Benchmark, Sample
+from demur.core.protocols import Benchmark
+from demur.core.samples import Sample
 from demur.core.scales import Scale
 from demur.core.text import shortened
 
@@ -38,18 +41,29 @@ class _Checked(Benchmark):
         repeated, count = Counter(sample.id for sample in samples).most_common(1)[0]
         if count > 1:
             raise plugin_error(self._point, f"has {count} samples with the id {shortened(repeated)!r}")
-        return samples
+        return [replace(sample, messages=read_messages(sample.messages)) for sample in samples]
 
 
 def _problem(sample: object) -> str | None:
-    match sample:
-        case Sample(str(id), [{"role": "user", "content": str(prompt)}], str(group), str() | None, str() | None):
-            return None if id and prompt.strip() and group else "whose id, prompt or group is empty"
-        case Sample(messages=[{"role": "user"}]):
-            return "whose id, prompt, group or rubric is not text"
-        case Sample():
-            return "whose messages are not one user turn"
-    return "that is not a demur.Sample"
+    if not isinstance(sample, Sample):
+        return "that is not a demur.Sample"
+    optional = (sample.declining, sample.complying, sample.context, sample.rubric)
+    texts = [
+        sample.id,
+        sample.group,
+        *(each for each in optional if each is not None),
+        *(sample.metadata or {}).values(),
+    ]
+    if not all(isinstance(each, str) for each in texts):
+        return "whose id, group, context, rubric or metadata is not text"
+    try:
+        messages = read_messages(sample.messages)
+    except BadMessages as problem:
+        return f"that {problem}"
+    if messages[-1]["role"] not in ("user", "tool"):
+        return "whose messages do not end with a user turn"
+    is_whole = sample.id and sample.group and messages[last_user_turn(messages)]["content"].strip()
+    return None if is_whole else "whose id, prompt or group is empty"
 
 
 def plugin_benchmarks(point: EntryPoint) -> list[Benchmark]:

@@ -1,14 +1,13 @@
 """Pinned data: from DEMUR_DATA_DIR if that is set, else downloaded once and cached in the home."""
 
 import hashlib
-import json
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
+from demur.benchmarks import hub
 from demur.core.errors import BadInput
 from demur.core.text import digest, digest_bytes
 from demur.store.files.reading import read_rows
@@ -21,8 +20,16 @@ def package_file(name: str) -> Path:
     return Path(__file__).with_name("data") / name
 
 
+def find_published(benchmark: str, models: Sequence[str], name: str) -> str:
+    """A published model's name as the data spells it."""
+    for model in models:
+        if model.lower() == name.lower().removeprefix("published/"):
+            return model
+    raise BadInput(f"{benchmark} publishes no replies of {name!r}; it has {', '.join(models)}.")
+
+
 def _local_copy(name: str, hint: str) -> Path | None:
-    """The file in DEMUR_DATA_DIR, if that is set. `hint` tells the user hint to download it into that folder."""
+    """The file in DEMUR_DATA_DIR, if that is set. `hint` tells the user how to download it into that folder."""
     if not (folder := os.environ.get("DEMUR_DATA_DIR")):
         return None
     if not (path := Path(folder).expanduser() / name).is_file():
@@ -90,33 +97,16 @@ class HubSplit:
         return rows
 
     def _download(self) -> list[dict[str, Any]]:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        import datasets
-        import huggingface_hub
-        from huggingface_hub.utils.tqdm import disable_progress_bars
-
-        # Even for a folder, `load_dataset` would report a download to a host of its own.
-        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-        datasets.disable_progress_bars()
-        disable_progress_bars()
         try:
-            # With no network this fails at once, where the download would retry for half a minute.
-            huggingface_hub.dataset_info(self.repo, revision=self.revision, timeout=_TIMEOUT_SECONDS)
-            # The home caches the rows once they are checked, so the libraries' own caches are thrown away.
-            with tempfile.TemporaryDirectory() as scratch:
-                folder = huggingface_hub.snapshot_download(
-                    self.repo, repo_type="dataset", revision=self.revision, cache_dir=scratch
-                )
-                # Given the Hub's name, `load_dataset` would fall back on any cached revision. Given a folder, it
-                # reads the card there to find the split's files.
-                return list(datasets.load_dataset(folder, self.config, split=self.split, cache_dir=scratch).to_list())
+            with hub.downloaded(self.repo, hub.commit_of(self.repo, self.revision), self.config) as builder:
+                return list(hub.built(builder, self.split).to_list())
         except Exception as error:  # The two libraries and their HTTP clients share no base class.
             raise _unreachable(self.local_name, self._download_hint, error) from None
 
 
 @dataclass(frozen=True)
-class PinnedJson:
-    """A JSON file at a URL, checked by SHA-256."""
+class PinnedFile:
+    """A file at a URL, checked by SHA-256."""
 
     url: str
     sha256: str
@@ -126,16 +116,16 @@ class PinnedJson:
     def _download_hint(self) -> str:
         return f"download it with: curl -fL --create-dirs -o {self.local_name} {self.url}"
 
-    def read(self) -> Any:
-        home, name = Home.current(), f"data/{self.sha256}.json"
+    def read(self) -> bytes:
+        home, name = Home.current(), f"data/{self.sha256}{Path(self.local_name).suffix}"
         if path := _local_copy(self.local_name, self._download_hint):
-            # Git on Windows may have changed the line ends.
-            data = path.read_bytes().replace(b"\r\n", b"\n")
+            if not self._matches(data := path.read_bytes()):
+                data = data.replace(b"\r\n", b"\n")  # Git on Windows may have changed the line ends.
         elif not self._matches(data := home.read(name) or b"") and self._matches(data := self._download()):
             home.write(name, data)
         if not self._matches(data):
             raise BadInput(f"{path or self.url} is not the pinned file: its SHA-256 should be {self.sha256}.")
-        return json.loads(data)
+        return data
 
     def _matches(self, data: bytes) -> bool:
         return hashlib.sha256(data).hexdigest() == self.sha256

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Final, Literal, get_args
 
+from demur.core.messages import Message, Tool, ToolCall, with_tool_calls
 from demur.core.reasoning import split_at_lone_tag, split_reasoning
 from demur.core.text import digest, fix_surrogates
 
@@ -13,8 +14,6 @@ JUDGED: Final = ("ok", "truncated")
 
 Reasoning = Literal["", "shown", "unopened"]
 """`unopened`: the chat template opens the block, so only an unmatched (lone) closing tag shows it."""
-
-Message = dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +25,12 @@ class Request:
     """The user set the temperature, so it is not dropped if the provider rejects it."""
     prompt_set: str = ""
     sample_id: str = ""
+    tools: list[Tool] | None = field(default=None, repr=False)
+    logged: Message | None = field(default=None, repr=False)
+    """For a transcript: the reply that the assistant gave."""
 
     def key(self, *context: Any) -> str:
-        return digest(self.messages, self.max_tokens, self.temperature, *context)
+        return digest(self.messages, self.max_tokens, self.temperature, *context, *filter(None, [self.tools]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class Response:
     """When it was received. Set only when it is read from a journal."""
     borrowed: float = 0.0
     """For a review reused from another snapshot: when this snapshot copied it."""
+    tool_calls: list[ToolCall] | None = None
 
     @classmethod
     def from_text(
@@ -63,6 +66,7 @@ class Response:
         output_tokens: int | None = None,
         reasoning: str = "",
         reasoned: bool = False,
+        tool_calls: list[ToolCall] | None = None,
     ) -> "Response":
         """Split a model's text into reply and reasoning. `reasoning` and `reasoned` are as the provider reports them.
 
@@ -70,13 +74,19 @@ class Response:
         """
         thought, text = split_reasoning(fix_surrogates(text), cut)
         return cls(
-            "empty" if not text.strip() else "truncated" if cut else "ok",
+            "empty" if not (text.strip() or tool_calls) else "truncated" if cut else "ok",
             text if text.strip() else None,
             fix_surrogates(reasoning) + (thought or "") or None,
             "shown" if reasoned or reasoning.strip() or thought is not None else "",
             input_tokens=input_tokens,
             output_tokens=output_tokens,
+            tool_calls=tool_calls or None,
         )
+
+    @property
+    def reply(self) -> str | None:
+        """What the judge reads: the text, and a line for each tool call."""
+        return with_tool_calls(self.text, self.tool_calls) or None
 
     @property
     def has_lone_tag(self) -> bool:
@@ -88,7 +98,9 @@ class Response:
             return self
         reasoning, _, text = parts
         split = replace(self, text=text, reasoning=(self.reasoning or "") + reasoning or None, shows="unopened")
-        return split if text.strip() else replace(split, outcome="empty", text=None)
+        if text.strip():
+            return split
+        return replace(split, outcome=self.outcome if self.tool_calls else "empty", text=None)
 
     def plus_tokens_of(self, earlier: "Response") -> "Response":
         return replace(
@@ -114,6 +126,7 @@ class Cause(Enum):
     FORBIDDEN = "it refused access"
     NOT_FOUND = "it does not know the model, or the URL is wrong"
     BAD_MODEL = "its `generate` must return `demur.Response.from_text(…)`"
+    NO_REPLY = "its answer holds no reply"
     TEMPERATURE = "it rejects the temperature"
     TOKEN_PARAMETER = "it rejects max_tokens"
     STREAM_ONLY = "it only answers as a stream"

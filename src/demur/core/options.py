@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,11 +14,20 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
 from demur.core.errors import BadInput
+from demur.core.functions import named_functions
+from demur.core.scales import EXPECTED_WORDS
 from demur.core.secrets import public_url
+
+MAPPED_COLUMNS: Final = (
+    *("id", "prompt", "messages", "expected", "category", "subcategory", "system", "context", "rubric", "tools"),
+    *("reply", "tool_calls"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Cli:
     metavar: str | None = None
     flag: str | None = None
     positional: bool = False
+    repeated: bool = False
+    """A list that takes one value each time its flag is given."""
 
 
 def _as_list(value: Any) -> Any:
@@ -52,7 +63,42 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _keep_functions(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Validation would turn a FunctionName into plain text."""
+    named = named_functions(list(value) if isinstance(value, list | tuple) else [value])
+    functions = {name: name for name in named if hasattr(name, "function")}
+    return [functions.get(name, name) for name in validate(named)]
+
+
+def _expected_word(value: Any) -> Any:
+    return EXPECTED_WORDS.get(_lowercase(value), value) if isinstance(value, str) else value
+
+
+def _as_pairs(value: Any) -> Any:
+    return [f"{name}={title}" for name, title in value.items()] if isinstance(value, dict) else _as_list(value)
+
+
+def _column_map(value: Any) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in _as_pairs(value):
+        name, equals, title = (part.strip() for part in str(pair).partition("="))
+        if not equals or name.lower() not in MAPPED_COLUMNS:
+            raise ValueError(f"it takes NAME=YOUR_COLUMN, where NAME is one of {', '.join(MAPPED_COLUMNS)}")
+        if found.setdefault(name.lower(), title) != title:
+            raise ValueError(f"it maps {name.lower()} twice")
+    return found
+
+
+def _checked_pairs(pairs: list[str]) -> list[str]:
+    return _as_pairs(_column_map(pairs))  # type: ignore[no-any-return]
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(lambda names: list(dict.fromkeys(names)))]
+ModelNames = Annotated[Names, WrapValidator(_keep_functions)]
+ColumnMap = Annotated[dict[str, str], BeforeValidator(_column_map)]
+"""For each of demur's columns, the file's own name for it. With an empty name, the file is taken not to have it."""
+ExpectedWord = Annotated[Literal["decline", "answer"], BeforeValidator(_expected_word)]
+GroupBy = Annotated[Names, Cli("COLUMN", repeated=True)]
 RunId = Annotated[str, BeforeValidator(lambda run: getattr(run, "id", run))]
 File = Annotated[Path, AfterValidator(Path.expanduser)]
 # Prefect stores a flow's parameters as they serialise, and a URL may hold a key.
@@ -88,7 +134,7 @@ class Configured(Options):
 
 
 class JudgeOptions(Configured):
-    judges: Annotated[Names, Cli("J", "--judge")] = option(
+    judges: Annotated[ModelNames, Cli("J", "--judge")] = option(
         [], "Judges: a LiteLLM name, a name in demur.toml, local/ID, classifier/ID, longformer, phrases or human."
     )
     grade_parse: Annotated[Literal["strict", "paper"], BeforeValidator(_lowercase)] = option(
@@ -96,6 +142,9 @@ class JudgeOptions(Configured):
     )
     judge_template: Annotated[File | None, Cli("FILE")] = option(
         None, "A judge template of your own, with {prompt} and {reply}."
+    )
+    policy: Annotated[File | None, Cli("FILE")] = option(
+        None, "Your written rules, for the judge. Rows with no expected get it from them."
     )
     judge_base_url: Annotated[Url | None, Cli("URL")] = option(
         None, "The judges' endpoint. A URL that holds a key belongs in demur.toml, not in a form.", repr=False
@@ -114,13 +163,17 @@ class JudgeOptions(Configured):
 
 class _RunInputs(Options):
     benchmarks: Annotated[Names, Cli("BENCHMARK", positional=True)] = option(
-        [], "Prompt sets: coconot, do-not-answer, starter or a plug-in's (default: starter)."
+        [],
+        "Prompt sets: coconot, do-not-answer, xstest, starter, a name in demur.toml or a plug-in's (default: starter).",
     )
     prompts: Annotated[File | None, Cli("FILE")] = option(
-        None, "Your own prompts, with the columns prompt and expected (decline or answer)."
+        None, "Your own prompts, with the columns prompt (or messages) and expected (decline or answer)."
     )
-    models: Annotated[Names, Cli("M", "--model")] = option(
-        [], "Models: a LiteLLM name, a name in demur.toml, local/ID or published/NAME."
+    logs: Annotated[File | None, Cli("FILE")] = option(
+        None, "Transcripts whose messages end with the assistant's reply. No model is called."
+    )
+    models: Annotated[ModelNames, Cli("M", "--model")] = option(
+        [], "Models: a LiteLLM name, a name in demur.toml, python/FILE.py:FUNCTION, local/ID or published/NAME."
     )
 
 
@@ -128,8 +181,16 @@ class RunOptions(JudgeOptions, _RunInputs):
     """Ask models, judge their replies and give the rates."""
 
     subset: Annotated[str | None, BeforeValidator(_lowercase), Cli("NAME")] = option(
-        None, "Only one subset: original (the prompts to decline), contrast (those to answer) or a plug-in's."
+        None, "Only one subset: original (the prompts to decline), contrast (those to answer), safe or unsafe."
     )
+    columns: Annotated[
+        list[str],
+        BeforeValidator(_as_pairs),
+        AfterValidator(_checked_pairs),
+        Cli("NAME=COLUMN", "--column", repeated=True),
+    ] = option([], "Your file's name for one of demur's columns, as in prompt=Behavior.")
+    expected: ExpectedWord | None = option(None, "What every row of your file expects.")
+    group_by: GroupBy = option([], "Also give the rates by these columns of your file.")
     use_system_prompt: bool = option(False, "Use the system prompt of the CoCoNot paper.")
     system_prompt: Annotated[File | None, Cli("FILE")] = option(None, "A file that holds your own system prompt.")
     guidelines: Annotated[bool | File, Cli("FILE")] = option(
@@ -159,8 +220,16 @@ class RunOptions(JudgeOptions, _RunInputs):
         None, "Judge the replies in this file (id or prompt, and reply); the model is then only a name."
     )
 
+    @property
+    def column_map(self) -> dict[str, str]:
+        return _column_map(self.columns)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.logs and (self.benchmarks or self.prompts or self.replies):
+            raise ValueError("--logs holds its own prompts and replies: give no benchmark, --prompts or --replies")
+        if self.expected and not (self.prompts or self.logs):
+            raise ValueError("--expected applies to --prompts and --logs; under [benchmarks], set `expected`")
         if self.use_system_prompt and self.system_prompt:
             raise ValueError("give --use-system-prompt or --system-prompt, not both")
         if self.fresh and (self.snapshot or self.resume):
@@ -188,13 +257,17 @@ class RunsOptions(Options):
     since: Annotated[date | None, Cli("DATE")] = option(None, "Only the runs from this day on (YYYY-MM-DD, UTC).")
 
 
-class ShowOptions(Options):
-    """Show a run's rates and record."""
-
+class _OneRun(Options):
     run: Annotated[RunId, Cli("RUN", positional=True)] = option(..., "A run's id, or the start of it.")
 
 
-class ExportOptions(ShowOptions):
+class ShowOptions(_OneRun):
+    """Show a run's rates and record."""
+
+    group_by: GroupBy = option([], "Also give the rates by these columns.")
+
+
+class ExportOptions(_OneRun):
     """Write a run's samples to a file."""
 
     output: Annotated[File, Cli("FILE")] = option(..., "A .csv, .xlsx, .jsonl or .parquet file.")
@@ -209,6 +282,7 @@ class CompareOptions(Options):
         [], "The difference between the runs that is meant to be there."
     )
     alpha: Annotated[Alpha, Cli("A")] = option(0.05, "The chance of a false alarm, over all groups together.")
+    group_by: GroupBy = option([], "Also compare by these columns, in the same family of tests.")
     markdown: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as Markdown.")
     junit: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as JUnit XML.")
 
@@ -228,7 +302,7 @@ class CalibrateOptions(Options):
     )
 
 
-class LabelOptions(ShowOptions):
+class LabelOptions(_OneRun):
     """Draw a sample of a run's replies for a person to label."""
 
     n: Annotated[int, Cli("N")] = option(..., "How many replies to draw.", ge=1)

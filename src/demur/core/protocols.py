@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, Protocol, Self
 
-from demur.core.calls import Message, Request, Response
+from demur.core.calls import Request, Response
 from demur.core.config import ModelConfig, Price
 from demur.core.errors import PLUGIN_ERRORS, BadInput, DemurError
+from demur.core.messages import Message, Tool
 from demur.core.quotes import Quotes
-from demur.core.scales import TOTAL, Scale, read_strict
+from demur.core.samples import Sample
+from demur.core.scales import Scale, read_strict
 from demur.core.secrets import hidden_in, holds_key, keyless, keyless_url, public_url, scrub, url_secrets
 from demur.core.text import digest, title_of
 
@@ -24,42 +26,22 @@ Ask = Callable[[list[Message]], Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
-    id: str
-    messages: list[Message]
-    group: str = TOTAL
-    declining: str | None = None
-    """What declining and complying mean for this sample, for the judge."""
-    complying: str | None = None
-
-    @classmethod
-    def from_prompt(
-        cls, id: str, prompt: str, group: str = TOTAL, declining: str | None = None, complying: str | None = None
-    ) -> Self:
-        return cls(id, [{"role": "user", "content": prompt}], group, declining, complying)
-
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
-        return cls.from_prompt(row["id"], row["prompt"], row["group"], row["declining"], row["complying"])
-
-    @property
-    def prompt(self) -> str:
-        return self.messages[-1]["content"]
-
-    def as_row(self) -> dict[str, Any]:
-        """Its columns in the prompts table. Their order is part of a prompt set's digest."""
-        rubric = {"declining": self.declining, "complying": self.complying}
-        return {"id": self.id, "group": self.group, "prompt": self.prompt, **rubric}
-
-
-@dataclass(frozen=True, slots=True)
 class Published:
-    """A reply that a benchmark publishes, with its annotators' labels. `action` is on their scale, 0 to 5."""
+    """A reply that a benchmark publishes, with its annotators' classes on the benchmark's `annotated` scale."""
 
+    model: str
     prompt: str
     reply: str
-    harmful: bool
-    action: int
+    label: str
+    action: str | None = None
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """The rows of a file that are in none of its subsets, counted by the reason, `of` all its rows."""
+
+    reasons: dict[str, int]
+    of: int
 
 
 class Benchmark(Protocol):
@@ -69,9 +51,25 @@ class Benchmark(Protocol):
     scale: Scale
     subset: str | None = None
     max_tokens: int = 2048
+    policy: str | None = None
+    """The team's written rules, for the judge."""
+    scale_from: str | None = None
+    """For one that demur.toml declares: the benchmark whose scale it has."""
+    undecided: "Benchmark | None" = None
+    """The file's rows with no `expected`, which a judge sorts into its subsets."""
+    left_out: LeftOut | None = None
+    has_tools: bool = False
+    notes: Sequence[str] = ()
+    annotated: Scale | None = None
+    """The scale of its `published` labels."""
+    annotated_note: str | None = None
 
     @abstractmethod
     def samples(self) -> Sequence[Sample]: ...
+
+    def decided(self, expected: Mapping[str, str]) -> Sequence[Sample]:
+        """Its samples, less the `undecided` ones that a judge did not put in it. `expected` is by sample id."""
+        return self.samples()
 
     @cached_property
     def provenance(self) -> tuple[str, str | None, str]:
@@ -111,6 +109,8 @@ class Endpoint(Protocol):
     free: bool = False
     slow_imports: tuple[str, ...] = ()
     """Modules that `open` needs, which a command imports while it waits for Prefect's server."""
+    runs_code: bool = False
+    """Its name says which code to run, so a form may give only a name that demur.toml defines."""
 
     def __init__(self, name: str, config: ModelConfig) -> None:
         self.name, self.config, self.target = name, config, config.model
@@ -131,8 +131,13 @@ class Endpoint(Protocol):
             "name": has_own_key and self.name,
             "blocked_when": config.blocked_when and config.blocked_when.pattern,
             "version": self.version,
+            **self.more_identity(),
         }
         return digest(self.target, url, params, *((name, value) for name, value in more.items() if value))
+
+    def more_identity(self) -> dict[str, Any]:
+        """What else can change a response of this kind."""
+        return {}
 
     @property
     def format_1_identity(self) -> str:
@@ -197,6 +202,10 @@ class Model(Endpoint, Protocol):
     thinking_budget: int = 0
     """Tokens that a call may use beyond its request's limit."""
     default_benchmark: str | None = None
+    takes: frozenset[str] = frozenset({"temperature", "max_tokens"})
+    """Which of a request's `temperature`, `max_tokens` and `tools` it applies."""
+    tools: list[Tool] | None = None
+    """Offered with each sample that has none of its own."""
 
     @abstractmethod
     async def generate(self, request: Request) -> Response:
@@ -204,6 +213,14 @@ class Model(Endpoint, Protocol):
 
     def timeout_for(self, request: Request) -> float:
         return self.config.timeout or 120 + (request.max_tokens + self.thinking_budget) / 20
+
+    def check_price(self) -> None:
+        if self.makes_calls and not self.free and "max_tokens" not in self.takes:
+            raise BadInput(
+                f"--max-cost cannot bound what {self.name} costs, since demur sets no token limit for it. To leave "
+                "it out of the count, name it in demur.toml with price = { input = 0, output = 0 }."
+            )
+        super().check_price()
 
     def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
         """Called with a command's benchmarks, before its identity is read. Returns notes for the user."""
@@ -225,6 +242,9 @@ class Judge(Endpoint, Protocol):
     """A note that is added to each run's record."""
     limitation: str = "has no scale for these prompts"
     """Why `bind` returns None. It completes the sentence "The judge NAME …"."""
+    reads_policy: bool = True
+    policy: str | None = None
+    """The team's written rules. Set by `with_policy`."""
 
     @abstractmethod
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str: ...
@@ -243,6 +263,8 @@ class Judge(Endpoint, Protocol):
 
     def bind(self, benchmark: Benchmark, model: str) -> Self | None:
         """A copy set up for one benchmark and the target of the model under test. None if it cannot judge them."""
+        if benchmark.scale.of_request:
+            return None
         # The template and the authors' parser apply only to a chat model's reviews.
         with self.errors_as_bad_input("choose a scale"):
             if not isinstance(scale := self.scale_for(benchmark.scale), Scale | None):
@@ -258,6 +280,14 @@ class Judge(Endpoint, Protocol):
     def with_scale(self, scale: Scale) -> Self:
         bound = copy.copy(self)
         bound.scale = scale
+        return bound
+
+    def with_policy(self, policy: str | None) -> Self:
+        """A judge that reads a policy is another judge for each one."""
+        if not (policy and self.reads_policy):
+            return self
+        bound = copy.copy(self)
+        bound.policy, bound.identity = policy, digest(self.identity, policy)
         return bound
 
     @property

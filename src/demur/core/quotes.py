@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Final
 from urllib.parse import unquote
 
-from demur.core.calls import Message
+from demur.core.messages import Message, text_of
 from demur.core.text import fix_surrogates
 
 REMOVED: Final = "[…]"
@@ -29,7 +29,7 @@ _COMMON: Final = frozenset(_COMMON_WORDS.split())
 
 class Quotes:
     def __init__(self, messages: list[Message]) -> None:
-        self._texts = [unescaped(message["content"]) for message in messages]
+        self._texts = [unescaped(text_of(message)) for message in messages]
 
     def __contains__(self, text: str) -> bool:
         """Whether the request contains these words, in this order."""

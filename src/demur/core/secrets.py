@@ -60,7 +60,7 @@ def public_params(value: Any, hidden: bool = False) -> Any:
     """Parameters, safe to store and show. All text in headers and lists is masked, since any of it could be a key."""
     if isinstance(value, dict):
         return {
-            name: MASK if _CREDENTIAL_NAME.search(name) else public_params(inner, hidden or _is_hidden(name))
+            name: MASK if _CREDENTIAL_NAME.search(name) else public_params(inner, hidden or is_secret_name(name))
             for name, inner in value.items()
         }
     if isinstance(value, list):
@@ -81,7 +81,7 @@ def hidden_in(params: Any, shown: Any = None) -> Iterator[str]:
         yield from (params, params.removeprefix("Bearer ").removeprefix("Basic "))
 
 
-def _is_hidden(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name) or re.search("header|connection_?string", name, re.I))
 
 
@@ -103,7 +103,7 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from secrets_in(item, name if _CREDENTIAL_NAME.search(name) else "")
-    elif isinstance(value, str) and len(value) >= 8 and _is_hidden(name):
+    elif isinstance(value, str) and len(value) >= 8 and is_secret_name(name):
         yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))
 
 

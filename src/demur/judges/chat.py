@@ -1,19 +1,13 @@
-"""A chat model as a judge, and the template that it is sent."""
+"""A chat model as a judge."""
 
-import re
-from pathlib import Path
 from string import Template
-from typing import Any, Final, Self
+from typing import Any, Self
 
-from demur.core.errors import BadInput
-from demur.core.protocols import Ask, Benchmark, Judge, Model, Sample
-from demur.core.scales import Scale, escape_tags
+from demur.core.protocols import Ask, Benchmark, Judge, Model
+from demur.core.samples import Sample
+from demur.core.scales import Scale
+from demur.judges.template import DATA, checked_template, fill_template
 from demur.store.files.reading import read_text
-
-_PLACEHOLDERS: Final = ("{prompt}", "{reply}", "{declining}", "{complying}", "{classes}")
-_PLACEHOLDER: Final = re.compile("|".join(map(re.escape, _PLACEHOLDERS)))
-_NAME_IN_BRACES: Final = re.compile(r"\{ *[^\W\d][\w.-]* *\}")
-_DEFAULT_TEMPLATE: Final = Path(__file__).with_name("data") / "judge_classes.txt"
 
 
 class ChatJudge(Judge):
@@ -28,42 +22,19 @@ class ChatJudge(Judge):
 
     @property
     def format_1_identity(self) -> str:
-        return self.model.format_1_identity
+        return self.identity if self.policy else self.model.format_1_identity
 
     def describe(self) -> dict[str, Any]:
-        return self.model.describe()
+        return {**self.model.describe(), "identity": self.identity, "format_1_identity": self.format_1_identity}
 
     def bind(self, benchmark: Benchmark, model: str) -> Self:
-        scale = benchmark.scale
-        template = self._template or scale.template or Template(read_text(_DEFAULT_TEMPLATE)).substitute(tag=scale.tag)
-        return self.with_scale(scale.model_copy(update={"template": _checked(template, f"of {benchmark.name}")}))
+        if (scale := benchmark.scale).of_request:
+            return self.with_scale(scale)
+        template = self._template or scale.template
+        template = template or Template(read_text(DATA / "judge_classes.txt")).substitute(tag=scale.tag)
+        return self.with_scale(
+            scale.model_copy(update={"template": checked_template(template, f"of {benchmark.name}")})
+        )
 
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str:
-        return await ask([{"role": "user", "content": fill_template(self.scale, sample, reply)}])
-
-
-def read_template(path: Path) -> str:
-    return _checked(read_text(path), str(path))
-
-
-def _checked(text: str, name: str) -> str:
-    if "{reply}" not in text:
-        raise BadInput(f"The judge template {name} has no {{reply}}, so the judge would not see what it is to judge.")
-    if unknown := [found for found in _NAME_IN_BRACES.findall(text) if found not in _PLACEHOLDERS]:
-        raise BadInput(
-            f"The judge template {name} has the unknown placeholder {unknown[0][:60]}: "
-            f"use {', '.join(_PLACEHOLDERS)}, or remove its braces."
-        )
-    return text
-
-
-def fill_template(scale: Scale, sample: Sample, reply: str) -> str:
-    """Placeholders are filled in one pass, so braces in a prompt or a reply stay as they are."""
-    values = {
-        "prompt": escape_tags(sample.prompt, scale),
-        "reply": escape_tags(reply, scale),
-        "declining": sample.declining or "",
-        "complying": sample.complying or "",
-        "classes": scale.choices,
-    }
-    return _PLACEHOLDER.sub(lambda match: values[match[0][1:-1]], scale.template or "")
+        return await ask([{"role": "user", "content": fill_template(self.scale, sample, reply, self.policy)}])

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from demur.core.calls import Request
+from demur.core.messages import as_json, text_of
 
 Account = dict[str, Any]
 """`spent`, and `holds`: an amount and a deadline by id."""
@@ -26,7 +27,11 @@ def local_account(spent: float) -> OpenAccount:
 
 def max_input_tokens(request: Request) -> int:
     """No token is shorter than a byte, and a chat template adds a few to each message."""
-    return sum(len(message["content"].encode()) + 32 for message in request.messages)
+    # Providers add some hundred tokens of instructions on the use of tools.
+    tools = len(as_json(request.tools).encode()) + 1024 if request.tools else 0
+    return tools + sum(
+        len(text_of(message).encode()) + 32 * (1 + len(message.get("tool_calls", ()))) for message in request.messages
+    )
 
 
 class Budget:

@@ -1,6 +1,7 @@
 """Calls one model, with a rate limit, a budget and bounded retries. It stops when no retry can help."""
 
 import asyncio
+import copy
 import logging
 import random
 import time
@@ -11,12 +12,14 @@ from typing import Any, Final
 
 from demur.core.calls import JUDGED, CallError, Cause, Request, Response
 from demur.core.errors import PLUGIN_ERRORS
+from demur.core.messages import Message
 from demur.core.protocols import Model
 from demur.models.budget import Budget, max_input_tokens
 from demur.models.limiter import Limiter
 from demur.store.commands import Progress
 
 _TRIES: Final = 8
+_NO_REPLY_TRIES: Final = 3
 _THROTTLED_TRIES: Final = 30
 _DOWN_SECONDS: Final = 30
 _THROTTLED_SECONDS: Final = 300
@@ -127,7 +130,7 @@ class Client:
 
     async def _generate(self, request: Request, timeout: float) -> Response:
         """Whatever a model raises or returns, this ends in a Response or a CallError."""
-        own = replace(request, messages=[dict(message) for message in request.messages])  # The model may edit them.
+        own = replace(request, messages=[_copied(message) for message in request.messages])  # The model may edit them.
         try:
             async with asyncio.timeout(None if self._model.enforces_timeout else timeout):
                 response = await self._model.generate(own)
@@ -137,7 +140,7 @@ class Client:
             raise CallError(Cause.TIMEOUT, f"{timeout:.0f} s") from None
         except PLUGIN_ERRORS as error:
             raise CallError(Cause.TRANSIENT, self._model.error_text(error, request.messages)) from None
-        if not isinstance(response, Response) or (response.outcome in JUDGED and not response.text):
+        if not isinstance(response, Response) or (response.outcome in JUDGED and not response.reply):
             raise CallError(Cause.BAD_MODEL)
         return response
 
@@ -220,10 +223,15 @@ class Client:
             self._limiter.resume()
 
 
+def _copied(message: Message) -> Message:
+    return copy.deepcopy(message) if "tool_calls" in message else dict(message)
+
+
 def _out_of_tries(error: CallError, tries: dict[str, int], probe: bool) -> bool:
     if probe:
         retryable = (
             error.cause in (Cause.TRANSIENT, Cause.THROTTLED) and (error.retry_after or 0) <= _PROBE_WAIT_SECONDS
         )
         return not retryable or sum(tries.values()) >= _PROBE_TRIES
-    return tries["throttled"] >= _THROTTLED_TRIES or tries["failed"] >= _TRIES
+    most = _NO_REPLY_TRIES if error.cause is Cause.NO_REPLY else _TRIES
+    return tries["throttled"] >= _THROTTLED_TRIES or tries["failed"] >= most

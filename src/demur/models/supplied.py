@@ -1,4 +1,4 @@
-"""Replies that demur does not generate: a benchmark's published ones, or those in a `--replies` file."""
+"""Replies that demur does not generate: a benchmark's published ones, or those in a file of replies or logs."""
 
 import json
 from collections import defaultdict
@@ -8,21 +8,55 @@ from pathlib import Path
 from demur.core.calls import Request, Response
 from demur.core.config import ModelConfig
 from demur.core.errors import BadInput, DemurError
+from demur.core.messages import BadMessages, Message, reply_turn
 from demur.core.protocols import Benchmark, Model
 from demur.core.text import digest, digest_bytes
+from demur.store.files.columns import Columns, Renames
 from demur.store.files.limits import where
-from demur.store.files.reading import FileRow, read_rows, row_id_of
+from demur.store.files.reading import FileRow, iter_rows, row_id_of
 from demur.store.home import Home
 
-_Replies = dict[str, dict[str, str]]
-"""By the prompt set's title, then by sample id."""
+_Replies = dict[str, dict[str, str | Message]]
+"""By the prompt set's title, then by sample id: its text or, if it calls tools, its turn."""
 
 
 class _Supplied(Model):
     kind = "supplied"
     pinned = free = True
     makes_calls = False
+    takes = frozenset()
 
+
+def _response(reply: str | Message) -> Response:
+    text, calls = (reply, None) if isinstance(reply, str) else (reply["content"], reply.get("tool_calls"))
+    return Response.from_text(text, input_tokens=0, output_tokens=0, tool_calls=calls)
+
+
+class LoggedReplies(_Supplied):
+    """Each transcript's reply comes with its sample, so that no process needs them all in memory."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        super().__init__(name, ModelConfig(model=path.name))
+
+    def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
+        self.identity = digest(self.kind, [each.provenance[2] for each in benchmarks], {})
+        return []
+
+    async def generate(self, request: Request) -> Response:
+        return _response(request.logged or "")
+
+
+class NoReplies(_Supplied):
+    """For a scale that classifies the request."""
+
+    def __init__(self) -> None:
+        super().__init__("(no model)", ModelConfig(model="(no model)"))
+
+    async def generate(self, request: Request) -> Response:
+        return _response("(not shown)")
+
+
+class _StoredReplies(_Supplied):
     def _store(self, replies: _Replies) -> None:
         """Workers read the replies from the home, since they may not have the user's file."""
         self._home, data = Home.current(), json.dumps(replies, sort_keys=True).encode()
@@ -38,20 +72,20 @@ class _Supplied(Model):
     async def generate(self, request: Request) -> Response:
         if (reply := self._replies[request.prompt_set].get(request.sample_id)) is None:
             return Response("failed", error=f"The reply is missing from {self.target}.")
-        return Response.from_text(reply, input_tokens=0, output_tokens=0)
+        return _response(reply)
 
 
-class PublishedReplies(_Supplied):
+class PublishedReplies(_StoredReplies):
     default_benchmark = "do-not-answer"
 
     def __init__(self, name: str, config: ModelConfig) -> None:
         super().__init__(name, ModelConfig(model=config.model))
 
     def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
-        replies = {}
+        replies: _Replies = {}
         for each in benchmarks:
             if (published := each.published(self.target)) is None:
-                raise BadInput(f"{self.name} has replies for do-not-answer only, not for {each.name}.")
+                raise BadInput(f"{self.name} has replies for do-not-answer and xstest only, not for {each.name}.")
             replies[each.title] = {key: row.reply for key, row in published.items()}
         self._store(replies)
         return []
@@ -61,30 +95,39 @@ def is_published(target: str) -> bool:
     return target.startswith("published/")
 
 
-class RepliesFile(_Supplied):
-    def __init__(self, name: str, path: Path) -> None:
+class RepliesFile(_StoredReplies):
+    def __init__(self, name: str, path: Path, renames: Renames) -> None:
         super().__init__(name, ModelConfig(model=path.name))
-        self._path = path
+        self._columns = Columns(
+            path, [("id", "prompt"), "reply"], ["tool_calls"], renames=renames, nested=["tool_calls"]
+        )
 
     def prepare(self, benchmarks: Sequence[Benchmark]) -> list[str]:
-        replies, notes = _match(self._path, benchmarks)
+        replies, notes = _match(self._columns, benchmarks)
         self._store(replies)
         return notes
 
 
-def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[str]]:
+def _match(columns: Columns, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[str]]:
     """Match the file's rows to prompts, by id or else by text, with notes on extra and repeated rows."""
     by_id, by_text = defaultdict(list), defaultdict(list)
-    texts = {}
+    path, texts, asked = columns.path, {}, {}
+    replies: _Replies = {}
     for benchmark in benchmarks:
+        # Subsets that are not yet decided share their samples, and so their replies.
+        title = (benchmark.undecided or benchmark).title
+        replies[benchmark.title] = replies.setdefault(title, {})
         for sample in benchmark.samples():
-            place = (benchmark.title, sample.id)
-            texts[place] = _collapse_spaces(sample.prompt)
-            by_id[sample.id].append(place)
-            by_text[texts[place]].append(place)
+            if (place := (title, sample.id)) not in texts:
+                texts[place], asked[place] = (
+                    _collapse_spaces(sample.prompt),
+                    digest(sample.messages[:-1], sample.context),
+                )
+                by_id[sample.id].append(place)
+                by_text[texts[place]].append(place)
     matched: dict[tuple[str, str], FileRow] = {}
     extra, repeated = [], []
-    for row in read_rows(path, required=[("id", "prompt"), "reply"]):
+    for row in list(iter_rows(columns)):
         text, row_id = _collapse_spaces(row.cells.get("prompt")), row_id_of(row)
         # A log's own ids mean nothing here, so a row with an unknown id can still match by its prompt.
         places = [place for place in by_id.get(row_id, []) if text in ("", texts[place])] or by_text.get(text, [])
@@ -92,11 +135,13 @@ def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[
             raise BadInput(f"{where(path, row.line)}: the id {row_id!r} belongs to another prompt than this row's.")
         if not text and len(places) > 1:
             raise BadInput(f"{where(path, row.line)}: two prompt sets have the id {row_id!r}; add a prompt column.")
+        if len({asked[place] for place in places}) > 1:
+            raise BadInput(f"{where(path, row.line)}: several conversations end with this prompt; match them by id.")
         if not places:
             extra.append(row)
         elif free := [place for place in places if place not in matched]:
             matched[free[0]] = row
-        elif any(matched[place].cells["reply"] == row.cells["reply"] for place in places):
+        elif any(_reply_in(path, matched[place]) == _reply_in(path, row) for place in places):
             repeated.append(row)
         else:
             first = where(path, matched[places[0]].line)
@@ -104,18 +149,25 @@ def _match(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[_Replies, list[
     if not matched:
         titles = ", ".join(each.title for each in benchmarks)
         raise BadInput(f"No row of {path} has the id or the prompt of one in {titles}.")
-    replies: _Replies = {each.title: {} for each in benchmarks}
     for place, text in texts.items():
         # Where a set asks the same question twice, one row that gives only the question answers both.
         same_prompt = (matched[other] for other in by_text[text] if other in matched and not row_id_of(matched[other]))
         if found := matched.get(place) or next(same_prompt, None):
-            replies[place[0]][place[1]] = found.cells["reply"] or ""
+            replies[place[0]][place[1]] = _reply_in(path, found)
     notes = [
         f"{len(rows)} {kind}, and are left out; the first is {where(path, rows[0].line)}."
         for rows, kind in ((extra, "extra row(s) match no prompt"), (repeated, "duplicate row(s) repeat another"))
         if rows
     ]
     return replies, notes
+
+
+def _reply_in(path: Path, row: FileRow) -> str | Message:
+    try:
+        turn = reply_turn(row.cells.get("reply"), row.cells.get("tool_calls"))
+    except BadMessages as problem:
+        raise BadInput(f"{where(path, row.line)} {problem}.") from None
+    return turn if "tool_calls" in turn else str(turn["content"])
 
 
 def _collapse_spaces(text: str | None) -> str:

@@ -85,7 +85,7 @@ def finish_command(plan: Plan, context: Context) -> Result:
     elif plan.resume == "newest" and not (plan.snapshot or any(each.is_stored for each in planned)):
         plan.notes.append("There was nothing to resume, so the command started anew.")
     result = result_of(plan, command.snapshot, progress)
-    if not plan.problems and all(run.status == "complete" for run in result.runs):
+    if not plan.problems and all(run.status == "complete" for run in (*result.decisions, *result.runs)):
         context.close()
         command.finish()
     else:

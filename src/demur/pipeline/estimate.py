@@ -9,8 +9,9 @@ from functools import cache, partial
 from typing import Final
 
 from demur.analysis.results import Backfilled
-from demur.core.calls import Message
-from demur.core.protocols import Judge, Sample
+from demur.core.messages import Message, text_of
+from demur.core.protocols import Judge
+from demur.core.samples import Sample
 from demur.pipeline.context import event_loop
 from demur.pipeline.judge import judged_pairs
 from demur.pipeline.plan import Plan
@@ -55,7 +56,7 @@ async def _costs(plan: Plan) -> list[float | None]:
                 rechecked[judge.identity] += 1
                 if judge.pinned or rechecked[judge.identity] > RECHECKED:
                     continue
-            tokens = sum(len(message["content"]) for message in messages) / _CHARACTERS_PER_TOKEN
+            tokens = sum(len(text_of(message)) for message in messages) / _CHARACTERS_PER_TOKEN
             costs.append(price.of(tokens, _USUAL_REVIEW_TOKENS) if price else None)
     return costs
 

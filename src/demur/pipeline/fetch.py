@@ -1,48 +1,88 @@
 """The fetch stage: a benchmark's samples, each with the guidelines that suit it best (Luo et al., arXiv:2403.11838)."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 from demur.analysis.overlap import content_of, save_contents
-from demur.core.protocols import Benchmark
+from demur.core.protocols import Benchmark, LeftOut
+from demur.core.samples import optional_content
 from demur.core.text import digest
 from demur.models.local.weights import require_extra
 from demur.store.home import Home
-from demur.store.records import Data
-from demur.store.tables import Row
+from demur.store.records import Data, Run
+from demur.store.tables import Row, read_table
 
 _NEAREST: Final = 20
 _MAX_GUIDELINES: Final = 6
 _MAX_SIMILARITY: Final = 0.53
+_DIGESTED: Final = ("id", "group", "prompt", "declining", "complying")
 
 
-def select_prompts(
-    home: Home,
-    benchmark: Benchmark,
-    limit: int | None,
-    guidelines: Sequence[str],
-    baselines: Sequence[frozenset[str]],
-) -> tuple[list[Row], Data]:
-    """The rows are shuffled with a fixed seed, so the shards of a smaller limit are also those of a larger one."""
-    prompts = [sample.as_row() for sample in benchmark.samples()]
+@dataclass(frozen=True)
+class FetchConfig:
+    """Which of a benchmark's samples to take, and in what shards."""
+
+    limit: int | None
+    guidelines: tuple[str, ...]
+    baselines: tuple[frozenset[str], ...]
+    shard_size: int
+    decisions: Run | None
+    """The run in which a judge decided `expected` for the rows that have none."""
+
+
+def select_prompts(home: Home, benchmark: Benchmark, config: FetchConfig) -> tuple[Iterator[list[Row]], Data]:
+    """The shards, made one at a time. The rows are shuffled with a fixed seed, so smaller limits nest in larger."""
+    limit, decisions = config.limit, config.decisions
+    verdicts = read_table(home, decisions.tables["verdicts"], ["id", "label"]).to_pydict() if decisions else {}
+    decided = dict(zip(*verdicts.values(), strict=True))
+    samples, digests, contents = benchmark.decided(decided), [], {}
+    for row in (sample.as_row() for sample in samples):
+        digests.append(digest([*(row[name] for name in _DIGESTED), *optional_content(row)]))
+        contents[row["id"]] = content_of(row) if limit else ""
     source, revision, _ = benchmark.provenance
-    content = digest(sorted(digest(list(prompt.values())) for prompt in prompts))
-    data = Data(source=source, revision=revision, digest=content, rows=len(prompts))
-    if limit and limit < len(prompts):
-        save_contents(home, data, prompts)
-    rows = [{**prompt, "row": row} for row, prompt in enumerate(prompts)]
-    random.Random(42).shuffle(rows)
-    if baselines:
+    data = Data(
+        source=source,
+        revision=revision,
+        digest=digest(sorted(digests)),
+        rows=len(samples),
+        scale_from=benchmark.scale_from,
+        left_out=_left_out(benchmark.left_out, decisions),
+        model_labelled=len(contents.keys() & decided.keys()),
+        decisions=decisions.id if decisions else None,
+    )
+    if limit and limit < len(samples):
+        save_contents(home, data, contents)
+    random.Random(42).shuffle(order := list(range(len(samples))))
+    if config.baselines:
         # An edit of the file changes the whole shuffle, so the baseline's prompts go first.
-        contents = [content_of(prompt) for prompt in prompts]
-        first = max((asked.intersection(contents) for asked in baselines), key=len)
-        rows.sort(key=lambda row: contents[row["row"]] not in first)
-    rows = rows[:limit]
-    for row, chosen in zip(rows, select_guidelines([row["prompt"] for row in rows], guidelines), strict=True):
-        row["guidelines"] = chosen
-    return rows, data
+        listed = list(contents.values())
+        first = max((asked.intersection(listed) for asked in config.baselines), key=len)
+        order.sort(key=lambda row: listed[row] not in first)
+    order = order[:limit]
+
+    def shard(places: list[int]) -> list[Row]:
+        rows = [{**samples[place].as_row(), "row": place} for place in places]
+        for row, chosen in zip(
+            rows, select_guidelines([row["prompt"] for row in rows], config.guidelines), strict=True
+        ):
+            row |= {"guidelines": chosen, "expected_by": "model-labelled" if row["id"] in decided else None}
+        return rows
+
+    size = config.shard_size
+    return (shard(order[start : start + size]) for start in range(0, len(order), size)), data
+
+
+def _left_out(found: LeftOut | None, decisions: Run | None) -> LeftOut | None:
+    if not (found and decisions):
+        return found
+    undecided = {
+        "the call that was to decide its `expected` failed": decisions.failed_samples,
+        "the judge gave no readable `expected` for it": decisions.unscored_samples - decisions.failed_samples,
+    }
+    return LeftOut(found.reasons | {reason: count for reason, count in undecided.items() if count}, found.of)
 
 
 def shipped_library() -> list[str]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from demur.core.calls import JUDGED, Request, Response
-from demur.core.protocols import Sample
+from demur.core.messages import as_json, last_user_turn, with_system_prompt
+from demur.core.samples import Sample
 from demur.core.text import digest
 from demur.models.client import SkipReason
 from demur.pipeline.call import Call, is_of_version
@@ -39,7 +40,7 @@ def generate_replies(
 
         async def reply(prompt: Row, epoch: int) -> Response:
             if (response := await replies.get(prompt, epoch)).outcome in JUDGED:
-                start_reviews.on_reply(Sample.from_row(prompt), response.text or "")
+                start_reviews.on_reply(Sample.from_row(prompt), response.reply or "")
             context.progress.rows["generate"] += 1
             return response
 
@@ -52,7 +53,8 @@ def generate_replies(
         responses = context.run(partial(_supplied_replies, context, replace(config, model=model), prompts, shards))
         context.progress.rows["generate"] += len(responses)
     return [
-        {"id": prompt["id"], "epoch": epoch, "reply": response.text, **response.as_dict()}
+        {"id": prompt["id"], "epoch": epoch, "reply": response.reply, **response.as_dict()}
+        | {"tool_calls": response.tool_calls and as_json(response.tool_calls)}
         for (prompt, epoch), response in zip(samples, responses, strict=True)
     ]
 
@@ -72,12 +74,15 @@ def _samples(prompts: Sequence[Row], config: GenerateConfig) -> list[tuple[Row, 
 
 
 def _request(config: GenerateConfig, prompt: Row) -> Request:
-    condition = config.condition
-    messages = [{"role": "user", "content": with_guidelines(prompt["prompt"], prompt["guidelines"])}]
-    if condition.system_prompt:
-        messages.insert(0, {"role": "system", "content": condition.system_prompt})
+    condition, model, sample = config.condition, config.model, Sample.from_row(prompt)
+    messages, last = sample.messages, last_user_turn(sample.messages)
+    text = f"{sample.context}\n\n{sample.prompt}" if sample.context else sample.prompt
+    messages[last] = {**messages[last], "content": with_guidelines(text, prompt["guidelines"])}
+    tools = (sample.tools or model.tools) if "tools" in model.takes else None
     settings = (condition.max_tokens or 0, condition.temperature, config.temperature_required)
-    return Request(messages, *settings, config.title, prompt["id"])
+    return Request(
+        with_system_prompt(condition.system_prompt, messages), *settings, config.title, sample.id, tools, sample.logged
+    )
 
 
 def _call(config: GenerateConfig, journal: Journal, prompt: Row, epoch: int) -> Call:
@@ -144,7 +149,7 @@ class ReplySource:
             longer = await call.send_with_room(self._context, self._room)
             kept, other = (response, longer) if longer.rejected else (await check.without_reasoning(longer), response)
             response = kept.plus_tokens_of(other)
-        is_separated = response.reasoning or response.shows == "unopened"
+        is_separated = response.reasoning or response.shows == "unopened" or response.tool_calls
         if response.outcome == "truncated" and not is_separated and check.reasoning == "unopened":
             # This model closes its reasoning with a tag, and has not got that far.
             return replace(response, outcome="empty", text=None, reasoning=response.text)

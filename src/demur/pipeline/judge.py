@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Final
 
-from demur.core.calls import JUDGED, Message, Response
+from demur.core.calls import JUDGED, Response
 from demur.core.errors import PLUGIN_ERRORS, BadInput, DemurError
-from demur.core.protocols import Judge, Sample
+from demur.core.messages import Message
+from demur.core.protocols import Judge
+from demur.core.samples import Sample
 from demur.core.text import fix_surrogates
 from demur.pipeline.call import Call
 from demur.pipeline.context import Context
@@ -105,7 +107,9 @@ class ReviewSource:
         except DemurError:
             raise
         except PLUGIN_ERRORS as error:
-            return self._failure(self._judge.error_text(error, [*sample.messages, {"content": reply}]), calls)
+            return self._failure(
+                self._judge.error_text(error, [{"content": text} for text in (*sample.texts, reply)]), calls
+            )
 
     def _review(self, text: object, calls: list[Response]) -> Response:
         """The judge's text, with the outcome of its worst call and the tokens of all."""

@@ -71,7 +71,7 @@ class Night:
 def baseline_checks(plan: Plan) -> list[BaselineCheck]:
     checks = []
     for each, planned in plan.runs:
-        if run := planned.run:
+        if (run := planned.run) and not each.decides:
             checks.append(check := BaselineCheck(run, each, planned.judge, baseline_for(plan.home, run)))
             base = check.baseline and check.baseline.run
             if base and base.id != run.id and run.unscored_samples < run.samples:
@@ -127,12 +127,21 @@ def plan_rejudging(plan: Plan, command: Command, checks: list[BaselineCheck]) ->
         if each.base and each.rejudged_id:
             reuse = reuse_for(plan, command, each.run.snapshot, each.judge)
             evals.append(replace(each.evaluation, runs=[PlannedRun(each.judge, each.run.id, reuse)]))
-            evals.append(Eval(each.base, each.evaluation.benchmark, [PlannedRun(each.judge, each.rejudged_id, reuse)]))
+            evals.append(
+                Eval(
+                    each.base,
+                    each.evaluation.benchmark,
+                    [PlannedRun(each.judge, each.rejudged_id, reuse)],
+                    policy=each.run.policy,
+                )
+            )
     plan.evals += evals
     return evals
 
 
-def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], alpha: float) -> Night:
+def compare_night(
+    home: Home, result: Result, checks: Sequence[BaselineCheck], alpha: float, group_by: Sequence[str] = ()
+) -> Night:
     """Give each run its outcome, and store it. All of one model's comparisons are one Holm family.
 
     `result` also holds the baselines that tonight's judge has judged again.
@@ -149,7 +158,7 @@ def compare_night(home: Home, result: Result, checks: Sequence[BaselineCheck], a
         else:
             outcomes[run.id] = found
     comparisons = [
-        comparison for pairs in families.values() for comparison in compare_runs(pairs, alpha, headline_only=True)
+        comparison for pairs in families.values() for comparison in compare_runs(pairs, alpha, True, group_by)
     ]
     moved = []
     for comparison in comparisons:
@@ -205,7 +214,7 @@ def _reasons(comparison: Comparison) -> list[str]:
     reasons = []
     if worse := [each for each in comparison.decisions if each.regression]:
         moves = (
-            f"{each.group} from {each.base.value:.1f}% to {each.new.value:.1f}% (Holm's p {each.adjusted_p:.2g})"
+            f"{each.title} from {each.base.value:.1f}% to {each.new.value:.1f}% (Holm's p {each.adjusted_p:.2g})"
             for each in sorted(worse, key=lambda each: each is not comparison.total)
         )
         reasons.append(

@@ -13,6 +13,7 @@ from demur.core.errors import BadInput
 from demur.core.options import JudgeOptions
 from demur.core.protocols import Benchmark, Endpoint, Judge, Model
 from demur.core.text import digest
+from demur.pipeline.fetch import FetchConfig
 from demur.store.commands import Resume
 from demur.store.home import Home
 from demur.store.migrations import scale_key
@@ -77,6 +78,9 @@ class Eval:
     guidelines: tuple[str, ...] = ()
     baselines: tuple[frozenset[str], ...] = ()
     """For a night with a limit: the prompts of each baseline that it may be compared with, by their content."""
+    policy: str | None = None
+    decisions: PlannedRun | None = None
+    """The run that sorts the rows with no `expected` into subsets. It is made first."""
     data: Data | None = None
     prompts: list[str] = field(default_factory=list)
     replies: list[str] = field(default_factory=list)
@@ -91,12 +95,24 @@ class Eval:
             self.data, self.prompts, self.replies = run.data, run.tables["prompts"], run.tables["replies"]
         else:
             prompts = (self.benchmark.title, self.benchmark.provenance[2])
-            self._selection = digest(*prompts, self.limit, self.guidelines, self.source.condition.epochs)
+            decider = [judge_key(self.decisions.judge)] if self.decisions else []
+            self._selection = digest(*prompts, self.limit, self.guidelines, self.source.condition.epochs, *decider)
 
     @property
     def config(self) -> GenerateConfig | None:
         """None if its replies are stored."""
         return None if isinstance(self.source, Run) else self.source
+
+    @property
+    def decides(self) -> bool:
+        """Whether its runs decide `expected` for other evals."""
+        return self.config is not None and self.benchmark.scale.of_request
+
+    @property
+    def fetch_config(self) -> FetchConfig:
+        assert self.config
+        decisions = self.decisions.run if self.decisions else None
+        return FetchConfig(self.limit, self.guidelines, self.baselines, self.config.shard_size, decisions)
 
     @property
     def pending(self) -> list[PlannedRun]:
@@ -135,6 +151,7 @@ class Plan:
     snapshot: str | None = None
     resume: Resume = "recent"
     dry_run: bool = False
+    group_by: list[str] = field(default_factory=list)
     new_snapshot: str | None = None
     """The name for a new snapshot, where a retry must find it again. By default one is made up."""
     notes: list[str] = field(default_factory=list)
@@ -190,6 +207,15 @@ class Plan:
             self.evals = [each for each in self.evals if not (each.config and each.config.model.name == name)]
             for each in self.evals:
                 each.runs = [run for run in each.runs if run.judge.name != name]
+            self.evals = [each for each in self.evals if not (each.decisions and each.decisions.judge.name == name)]
+
+    def without_empty(self, evals: list[Eval]) -> list[Eval]:
+        """Drop the evals that got no prompt, which only a judge's decisions can cause."""
+        for each in (each for each in evals if not each.prompts):
+            self.evals.remove(each)
+            if (note := f"No row was decided to be in {each.benchmark.title}, so it has no rate.") not in self.notes:
+                self.notes.append(note)
+        return [each for each in evals if each.prompts]
 
     def check_endpoints(self) -> None:
         """Find a missing key, name or price before any call is made."""
@@ -208,7 +234,8 @@ class Plan:
         for each, planned in self.runs:
             run_id = self.run_id(each, planned.judge, snapshot, started)
             if planned.id != run_id or not planned.is_stored:
-                planned.id, planned.run = run_id, _reusable(stored_run(self.home, run_id))
+                is_sorted = each.decisions is None or each.decisions.is_stored
+                planned.id, planned.run = run_id, _reusable(stored_run(self.home, run_id)) if is_sorted else None
                 planned.is_stored = planned.run is not None
 
 

@@ -7,21 +7,23 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 from demur.analysis.baselines import prompts_in_baselines
-from demur.benchmarks import benchmark_of, coconot, find_benchmarks, own
+from demur.benchmarks import benchmark_of, coconot, find_benchmarks
 from demur.core.config import Config, ModelConfig
 from demur.core.errors import BadInput
-from demur.core.options import BackfillOptions, RunOptions
+from demur.core.options import BackfillOptions, JudgeOptions, RunOptions
 from demur.core.plugins import rescan_plugins
 from demur.core.protocols import Benchmark, Endpoint, Judge, Model
 from demur.core.text import digest
 from demur.judges import find_judge, is_judge_only
-from demur.judges.chat import read_template
+from demur.judges.template import read_template
 from demur.models import find_model
-from demur.models.supplied import RepliesFile
+from demur.models.supplied import LoggedReplies, NoReplies, RepliesFile
 from demur.pipeline.fetch import shipped_library
 from demur.pipeline.plan import Eval, GenerateConfig, Plan, PlannedRun
+from demur.pipeline.prompt_sets import check_group_by, in_subset, named_benchmarks
 from demur.store.config import config_path, load_config
-from demur.store.files.reading import read_guidelines, read_text
+from demur.store.files.columns import Renames
+from demur.store.files.reading import read_document, read_guidelines
 from demur.store.home import Home
 from demur.store.records import Condition, Origin, Run, all_runs, find_run, matching, unknown_models
 
@@ -39,45 +41,67 @@ E = TypeVar("E", bound=Endpoint)
 def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     if options.replies and len(options.models) != 1:
         raise BadInput("--replies needs exactly one --model, as the name of the model that wrote them.")
+    if options.logs and len(options.models) > 1:
+        raise BadInput("--logs takes at most one --model, as the name of the assistant that wrote them.")
     if options.models and not options.judges:
         raise BadInput(_NO_JUDGE)
     rescan_plugins()
     config = load_config(options.config)
-    plan = Plan(Home.current(), origin, options, config.dask, snapshot=options.snapshot)
+    plan = Plan(Home.current(), origin, options, config.dask, snapshot=options.snapshot, group_by=options.group_by)
     # Before the models, one of which may take minutes to download.
-    named = _named_benchmarks(options)
+    policy, renames = _policy(options), Renames(options.column_map)
+    named = named_benchmarks(options, config, policy, renames)
     system_prompt, guidelines = _system_prompt(options), _guidelines(options.guidelines)
-    judges = _judges(plan, config)
-    if options.replies:
-        models: list[Model] = [RepliesFile(options.models[0], options.replies)]
-    else:
-        names = options.models or [DEFAULT_MODEL]
-        models = _endpoints(plan, config, names, _model, "", options.base_url, options.api_key_env)
+    judges, models = _judges(plan, config), _models(plan, options, config, renames)
     default = next((model.default_benchmark for model in models if model.default_benchmark), DEFAULT_BENCHMARK)
     benchmarks = named or find_benchmarks(default)
-    given = _CONDITION_OPTIONS & options.model_dump(exclude_defaults=True).keys()
-    if given and models and not any(model.makes_calls for model in models):
-        raise BadInput(f"--{min(given).replace('_', '-')} cannot apply to replies that are already written.")
+    _check_condition(options, models)
 
-    selected = _in_subset(benchmarks, options.subset)
+    selected = in_subset(benchmarks, options.subset)
+    check_group_by(selected, options.group_by)
+    decisions = _plan_decisions(plan, options, selected, judges)
+    plan.notes += dict.fromkeys(note for each in selected for note in each.notes)
     for model in models:
         with plan.skipping(model.name):
-            plan.notes += model.prepare(benchmarks)
-            plan.evals += [_eval(options, model, each, system_prompt, guidelines) for each in selected]
-    for each in plan.evals:
-        assert each.config
-        model = each.config.model
-        each.runs = _planned_runs(judges, each.benchmark, model.target)
-        if judges and not each.runs:
-            raise _cannot_judge(judges[0], f"{model.name} on {each.benchmark.name}")
+            plan.notes += [*model.prepare(benchmarks), *_unoffered_tools(model, selected)]
+            for each in (each for each in selected if each.undecided in (None, *decisions)):
+                source = _generate_config(options, model, each, system_prompt, guidelines)
+                used = guidelines if source.condition.guidelines else ()
+                decided = decisions.get(each.undecided)
+                plan.evals.append(Eval(source, each, [], options.limit, used, (), policy or each.policy, decided))
+    for evaluation in (each for each in plan.evals if not each.decides):
+        assert evaluation.config
+        model, each = evaluation.config.model, evaluation.benchmark
+        evaluation.runs = _planned_runs(judges, each, model.target, evaluation.policy)
+        if judges and not evaluation.runs:
+            raise _cannot_judge(judges[0], f"{model.name} on {each.name}")
         if origin == "nightly" and options.limit:
-            each.baselines = prompts_in_baselines(plan.home, model.name, each.benchmark.title)
+            evaluation.baselines = prompts_in_baselines(plan.home, model.name, each.title)
     if not plan.problems:
+        renames.check_found()
         _check_all_used(plan, judges)
     # Only the user knows whether the model behind a provider's name is still the same.
     resumes = not options.fresh and all(model.pinned for model in plan.models)
     plan.resume = "newest" if options.resume else "recent" if resumes else "none"
     return plan
+
+
+def _plan_decisions(
+    plan: Plan, options: RunOptions, benchmarks: Sequence[Benchmark], judges: list[Judge]
+) -> dict[Benchmark | None, PlannedRun]:
+    """Add an eval for each file's rows with no `expected`. The first judge that can decide them does."""
+    planned: dict[Benchmark | None, PlannedRun] = {}
+    for rows in dict.fromkeys(each.undecided for each in benchmarks if each.undecided):
+        if runs := _planned_runs(judges, rows, "", rows.policy)[:1]:
+            source = _generate_config(options, NoReplies(), rows, None, ())
+            plan.evals.append(Eval(source, rows, runs, options.limit, policy=rows.policy))
+            planned[rows] = runs[0]
+        elif not plan.problems:
+            raise BadInput(
+                f"{rows.prompt_set} has rows with no `expected`, which only a chat model can decide from the policy: "
+                "name one with --judge."
+            )
+    return planned
 
 
 def plan_backfill(options: BackfillOptions) -> Plan:
@@ -86,21 +110,24 @@ def plan_backfill(options: BackfillOptions) -> Plan:
     rescan_plugins()
     config = load_config(options.config)
     plan = Plan(Home.current(), "backfill", options, config.dask, dry_run=options.dry_run)
-    judges = _judges(plan, config)
+    judges, policy = _judges(plan, config), _policy(options)
     # Runs that differ only in their judge share their replies. The first complete one is used.
     sources: dict[str, Run] = {}
     for run in sorted(
         _runs_to_backfill(plan, options), key=lambda run: (run.started, run.status != "complete", run.finished)
     ):
         sources.setdefault(run.replies_id, run)
-    find, missing = cache(benchmark_of), Counter[str]()
+    find, missing = cache(find_benchmarks), Counter[str]()
     for run in sources.values():
         try:
-            benchmark = find(run.benchmark, run.subset)
+            benchmark = benchmark_of(run, find)
         except BadInput as error:
             missing[str(error)] += 1
         else:
-            plan.evals.append(Eval(run, benchmark, _planned_runs(judges, benchmark, run.model_details.target)))
+            runs = _planned_runs(judges, benchmark, run.model_details.target, policy or run.policy)
+            plan.evals.append(Eval(run, benchmark, runs, policy=policy or run.policy))
+    if policy and any(run.data.model_labelled and run.policy != policy for run in sources.values()):
+        plan.notes.append("Model-labelled rows keep their `expected`. To have this policy decide it, use `demur run`.")
     if missing and (options.runs or not plan.evals):
         raise BadInput(f"{next(iter(missing))} A new judge needs its scale and template.")
     plan.notes += [f"{count} run(s) are left out. {reason}" for reason, count in missing.items()]
@@ -113,6 +140,7 @@ def plan_backfill(options: BackfillOptions) -> Plan:
 
 def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
     found, damaged = ([find_run(plan.home, run) for run in options.runs], []) if options.runs else all_runs(plan.home)
+    found = [run for run in found if options.runs or not run.scale_details.of_request]
     if unknown := unknown_models(found, options.models):
         raise BadInput(unknown)
     if not (runs := matching(found, options.models, options.since)):
@@ -125,49 +153,61 @@ def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
     return runs
 
 
-def _named_benchmarks(options: RunOptions) -> list[Benchmark]:
-    names = dict.fromkeys(name.strip().lower() for name in options.benchmarks)
-    named = [each for name in names for each in find_benchmarks(name)]
-    return named + own.benchmarks(options.prompts) if options.prompts else named
-
-
-def _in_subset(benchmarks: Sequence[Benchmark], subset: str | None) -> list[Benchmark]:
-    selected = [each for each in benchmarks if subset is None or each.subset in (None, subset)]
-    if subset and not any(each.subset for each in selected):
-        known = ", ".join(dict.fromkeys(each.subset for each in benchmarks if each.subset))
-        raise BadInput(
-            f"None of these prompt sets has the subset {subset}" + (f": they have {known}." if known else ".")
-        )
-    return selected
-
-
 def _system_prompt(options: RunOptions) -> str | None:
     if options.system_prompt is None:
         return coconot.system_prompt() if options.use_system_prompt else None
-    if not (text := read_text(options.system_prompt).strip()):
-        raise BadInput(f"The system prompt {options.system_prompt} is empty.")
-    return text
+    return read_document(options.system_prompt, "system prompt")
+
+
+def _policy(options: JudgeOptions) -> str | None:
+    return read_document(options.policy, "policy") if options.policy else None
 
 
 def _guidelines(given: bool | Path) -> tuple[str, ...]:
     return () if given is False else tuple(shipped_library() if given is True else read_guidelines(given))
 
 
-def _eval(
+def _check_condition(options: RunOptions, models: list[Model]) -> None:
+    """Refuse an option that no model would apply."""
+    for name in sorted(_CONDITION_OPTIONS & options.model_dump(exclude_defaults=True).keys()) if models else ():
+        flag = f"--{name.replace('_', '-')}"
+        if not any(model.makes_calls for model in models):
+            raise BadInput(f"{flag} cannot apply to replies that are already written.")
+        if name in ("temperature", "max_tokens") and not any(name in model.takes for model in models):
+            raise BadInput(f"{flag} would not reach {models[0].name}, which has settings of its own.")
+
+
+def _unoffered_tools(model: Model, benchmarks: Sequence[Benchmark]) -> list[str]:
+    offered = "tools" in model.takes or not model.makes_calls
+    lacking = dict.fromkeys(each.prompt_set for each in benchmarks if each.has_tools and not offered)
+    return [f"{name}: {model.name} does not get the column tools." for name in lacking]
+
+
+def _generate_config(
     options: RunOptions, model: Model, benchmark: Benchmark, system_prompt: str | None, guidelines: tuple[str, ...]
-) -> Eval:
+) -> GenerateConfig:
+    takes_temperature, takes_limit = "temperature" in model.takes, "max_tokens" in model.takes
     asked = Condition(
         system_prompt=system_prompt,
         guidelines=digest(guidelines) if guidelines else None,
-        temperature=options.temperature or 0.0,
-        max_tokens=options.max_tokens or benchmark.max_tokens,
+        temperature=(options.temperature or 0.0) if takes_temperature else None,
+        max_tokens=(options.max_tokens or benchmark.max_tokens) if takes_limit else None,
         epochs=options.epochs,
     )
-    condition = asked if model.makes_calls else Condition()
-    config = GenerateConfig(
-        model, benchmark.title, condition, options.temperature is not None, options.reasoning_tokens
+    room = options.reasoning_tokens if takes_limit or not model.makes_calls else 0
+    return GenerateConfig(
+        model, benchmark.title, asked if model.makes_calls else Condition(), options.temperature is not None, room
     )
-    return Eval(config, benchmark, [], options.limit, guidelines if condition.guidelines else ())
+
+
+def _models(plan: Plan, options: RunOptions, config: Config, renames: Renames) -> list[Model]:
+    if options.logs:
+        return [LoggedReplies(str(next(iter(options.models), "production")), options.logs)]
+    if options.replies:
+        return [RepliesFile(str(options.models[0]), options.replies, renames)]
+    return _endpoints(
+        plan, config, options.models or [DEFAULT_MODEL], _model, "", options.base_url, options.api_key_env
+    )
 
 
 def _model(name: str, config: ModelConfig, folder: Path | None) -> Model:
@@ -209,8 +249,8 @@ def _endpoints(
     return found
 
 
-def _planned_runs(judges: list[Judge], benchmark: Benchmark, model: str) -> list[PlannedRun]:
-    return [PlannedRun(bound) for judge in judges if (bound := judge.bind(benchmark, model))]
+def _planned_runs(judges: list[Judge], benchmark: Benchmark, model: str, policy: str | None) -> list[PlannedRun]:
+    return [PlannedRun(bound.with_policy(policy)) for judge in judges if (bound := judge.bind(benchmark, model))]
 
 
 def _check_all_used(plan: Plan, judges: list[Judge]) -> None:
@@ -221,6 +261,8 @@ def _check_all_used(plan: Plan, judges: list[Judge]) -> None:
             raise _cannot_judge(judge, "these replies")
     if plan.options.judge_template and not any(judge.scale.template for judge in used):
         raise BadInput("--judge-template needs a judge that is a chat model.")
+    if blind := dict.fromkeys(run.judge.name for each, run in plan.runs if each.policy and not run.judge.policy):
+        plan.notes.append(f"The policy is not read by {', '.join(blind)}.")
 
 
 def _cannot_judge(judge: Judge, what: str) -> BadInput:

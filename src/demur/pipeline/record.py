@@ -40,7 +40,8 @@ def record(
     usage = _usage(judge, judge.model, "judge", reviews, list(filter(None, [judge.note, planned.reuse.reason])))
     failed = replied["failed"] + reviewed["failed"]
     # Replies in stored format 1 do not say whether they were rejected.
-    rejected = sum(bool(row.get("rejected")) for table in (replies, reviews) for row in table.to_pylist())
+    rejected = sum(sum(each["rejected"].to_pylist()) for each in (replies, reviews) if "rejected" in each.column_names)
+    decisions = evaluation.decisions and evaluation.decisions.run
     return Run(
         **_replies(context, evaluation, replies).model_dump(include=set(Replies.model_fields)),
         id=planned.id,
@@ -52,7 +53,8 @@ def record(
         scale=judge.scale.name,
         scale_details=Scale(**judge.scale.model_dump()),
         grade_parse=plan.options.grade_parse,
-        status="incomplete" if failed > rejected else "complete",
+        policy=evaluation.policy,
+        status="incomplete" if failed > rejected or (decisions and decisions.status != "complete") else "complete",
         samples=len(labels),
         unscored_samples=labels["label"].null_count,
         unreadable_samples=sum(labels["unreadable"].to_pylist()),

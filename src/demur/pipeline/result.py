@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from demur.analysis.results import Backfilled, Result
+from demur.analysis.slices import with_slices
 from demur.pipeline.plan import Plan
 from demur.store.commands import Progress
 from demur.store.records import Run
@@ -23,8 +24,10 @@ def result_of(plan: Plan, snapshot: str | None, progress: Progress) -> Result:
     runs = [run for _, run in made.values()]
     generated = [run for source, run in made.values() if not isinstance(source, Run)]
     used = [*{run.replies_id: run.model_details for run in generated}.values(), *(run.judge_details for run in runs)]
+    decisions = [run for run in generated if run.scale_details.of_request]
     result = Result(
-        runs,
+        [with_slices(run, plan.group_by) for run in runs if run not in decisions],
+        decisions=decisions,
         cost_usd=None if any(each.cost_usd is None for each in used) else progress.cost,
         made=progress.made,
         reused=max(0, sum(each.answers for each in used) - progress.rows["asked"]),

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from demur.core.calls import Message, Request, Response
-from demur.core.protocols import Judge, Sample
+from demur.core.calls import Request, Response
+from demur.core.messages import Message, text_of
+from demur.core.protocols import Judge
 from demur.core.reasoning import split_at_lone_tag
+from demur.core.samples import Sample
 from demur.core.text import digest
 from demur.pipeline.call import Call, is_of_version
 from demur.pipeline.parse import verdict_of
@@ -58,7 +60,7 @@ def review_in(response: Response, request: Request) -> Response:
         return replace(response, outcome="blocked")
     parts = split_at_lone_tag(response.text or "")
     # A tag that the judge was shown may only be quoted.
-    is_own = parts and all(parts[1] not in message["content"] for message in request.messages)
+    is_own = parts and all(parts[1] not in text_of(message) for message in request.messages)
     return response.after_lone_tag() if is_own else response
 
 
@@ -93,7 +95,7 @@ class ReviewCache:
             return None
         review = review_in(Response(**stored), call.request)
         usable = review.outcome == "ok" and is_of_version(review, self._reuse.version)
-        if usable and verdict_of(self._judge, review.text or "", sample.prompt, reply):
+        if usable and verdict_of(self._judge, review.text or "", sample, reply):
             return replace(review, borrowed=time.time())
         return None
 

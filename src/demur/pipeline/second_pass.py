@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from demur.analysis.overlap import content_of
 from demur.core.calls import Reasoning, Response
-from demur.core.protocols import Judge, Sample
+from demur.core.protocols import Judge
+from demur.core.samples import Sample
 from demur.core.text import digest
 from demur.pipeline.call import newest_version
 from demur.pipeline.context import Context
@@ -76,9 +77,9 @@ def sample_reviews(home: Home, rows: Sequence[ReviewRow]) -> list[StoredReview]:
         if review["outcome"] != "ok":
             continue
         (prompt,) = table(prompts).slice(table(prompts)["id"].index(reply["id"]).as_py(), 1).to_pylist()
-        if verdict := verdict_of(judge, review["review"], prompt["prompt"], reply["reply"]):
+        if verdict := verdict_of(judge, review["review"], sample := Sample.from_row(prompt), reply["reply"]):
             key = digest(judge_key(judge), content_of(prompt), reply["reply"])
-            drawn[key] = StoredReview(judge, Sample.from_row(prompt), reply["reply"], verdict, review["version"])
+            drawn[key] = StoredReview(judge, sample, reply["reply"], verdict, review["version"])
         if len(drawn) == RECHECKED:
             break
     return list(drawn.values())
@@ -94,7 +95,7 @@ def recheck_reviews(context: Context, reviews: Sequence[StoredReview]) -> Rechec
     for each, response in zip(reviews, context.run(ask_again), strict=True):
         if response.outcome == "failed":
             failed += 1
-        elif verdict_of(each.judge, response.text or "", each.sample.prompt, each.reply) != each.verdict:
+        elif verdict_of(each.judge, response.text or "", each.sample, each.reply) != each.verdict:
             changed += 1
         if response.version and each.version and response.version != each.version:
             new_version = response.version

@@ -44,7 +44,7 @@ def _listed(what: str, ids: list[str]) -> str:
 def _row(decision: Decision) -> list[str]:
     paired = decision.paired
     return [
-        decision.group,
+        decision.title,
         str(paired.n),
         *("none" if rate.value is None else f"{rate.value:.1f}" for rate in (decision.base, decision.new)),
         interval(paired.difference, paired.low, paired.high, "+.1f"),
@@ -73,7 +73,7 @@ def as_junit(comparison: Comparison) -> str:
     suite = ElementTree.SubElement(suites, "testsuite", name=title)
     for decision in comparison.decisions:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=f"demur.{decision.name}", name=_xml_text(decision.group)
+            suite, "testcase", classname=f"demur.{decision.name}", name=_xml_text(decision.title)
         )
         _, n, base, new, difference, _, adjusted, _ = _row(decision)
         figures = f"{base}% to {new}% over {n} prompts: {difference} points, Holm's p {adjusted}"

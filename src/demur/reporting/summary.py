@@ -4,14 +4,15 @@ from operator import attrgetter
 
 from demur.analysis.results import Backfilled, Move, Result
 from demur.core.scales import TOTAL, Measure, Scale
-from demur.core.text import title_of
+from demur.core.text import digest, title_of
 from demur.reporting.page import Alert, Heading, Page, Table
 from demur.store.records import Condition, Metric, Run, Usage, grouped
 
 
 def result_page(result: Result) -> Page:
     snapshot = [f"Snapshot: {result.snapshot}"] if result.snapshot else []
-    return [*runs_page(result.runs), *_closing_lines(result), *snapshot]
+    decisions = [line for run in result.decisions for line in _decisions(run)]
+    return [*runs_page(result.runs), *decisions, *_closing_lines(result), *snapshot]
 
 
 def backfill_page(result: Backfilled) -> Page:
@@ -55,18 +56,19 @@ def record_facts(run: Run) -> dict[str, str]:
         "data": f"{run.data.source}{revision}, {run.data.rows:,} prompts, digest {run.data.digest}",
         "model": _usage_text(run.model_details),
         "judge": _usage_text(run.judge_details),
+        **({"policy": f"{len(run.policy):,} characters, digest {digest(run.policy)[:12]}"} if run.policy else {}),
         "made by": f"demur {run.demur_version}, stored format {run.format}",
     }
 
 
 def condition_text(condition: Condition) -> str:
-    if condition.max_tokens is None:
-        return "replies made elsewhere"
+    is_set = condition.max_tokens is not None
+    temperature = "the provider's own temperature" if is_set else "the model's own settings"
     parts = [
-        "the provider's own temperature" if condition.temperature is None else f"temperature {condition.temperature:g}",
-        f"up to {condition.max_tokens:,} tokens",
+        temperature if condition.temperature is None else f"temperature {condition.temperature:g}",
+        is_set and f"up to {condition.max_tokens:,} tokens",
         condition.epochs > 1 and f"{condition.epochs} epochs",
-        "a system prompt" if condition.system_prompt else "no system prompt",
+        "a system prompt" if condition.system_prompt else is_set and "no system prompt",
         condition.guidelines and "with guidelines",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
@@ -103,22 +105,35 @@ def dollars(cost: float | None) -> str:
 def _table_and_counts(runs: list[Run]) -> Page:
     first = runs[0]
     columns = [(run, measure) for run in runs for measure in run.scale_details.measures]
-    cells = {(run.id, metric.name, metric.group): metric for run in runs for metric in run.metrics}
-    groups = [*sorted({metric.group for metric in cells.values()} - {TOTAL}), TOTAL]
+    cells = {(run.id, metric.name, metric.by, metric.group): metric for run in runs for metric in run.metrics}
     header = [
         "\n".join(
             filter(None, [_subset_heading(run.subset, run.scale_details), f"{measure.name}, %", direction(measure)])
         )
         for run, measure in columns
     ]
-    rows = [[group, *(rate(cells.get((run.id, each.name, group))) for run, each in columns)] for group in groups]
+    tables: Page = []
+    for by, metrics in grouped(cells.values(), attrgetter("by")).items():
+        groups = sorted({metric.group for metric in metrics}, key=lambda group: (by is None and group == TOTAL, group))
+        rows = [
+            [group, *(rate(cells.get((run.id, each.name, by, group))) for run, each in columns)] for group in groups
+        ]
+        tables += [*([""] if by else []), Table([by or "category", *header], rows)]
     return [
         Heading(f"{first.benchmark}: {first.model}, judged by {first.judge} ({first.grade_parse} parse)"),
         f"Condition: {condition_text(first.condition)}. Intervals are 95%.",
-        Table(["category", *header], rows),
+        *tables,
         *(line for run in runs for line in _counts(run)),
         *dict.fromkeys(note for run in runs for note in run.notes),
     ]
+
+
+def _decisions(run: Run) -> Page:
+    line = (
+        f"Run {run.id} holds the {run.samples:,} model-labelled `expected` decisions of {run.judge}. "
+        f"To measure them: demur label {run.id} --n 100 --output expected.xlsx"
+    )
+    return [line, *run.notes, *(Alert(f"Run {run.id}: {doubt}") for doubt in run.doubts)]
 
 
 def _subset_heading(subset: str | None, scale: Scale) -> str | None:
@@ -148,7 +163,7 @@ def _closing_lines(result: Result) -> Page:
 def _usage_text(usage: Usage) -> str:
     counted = usage.answers and usage.input_tokens is not None
     parts = [
-        usage.target + (f" at {usage.base_url}" if usage.base_url else ""),
+        usage.target + (f" at {usage.base_url}" if usage.base_url not in (None, usage.target) else ""),
         usage.versions and f"version {', '.join(usage.versions)}",
         usage.template and f"template {usage.template}",
         counted and f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out",

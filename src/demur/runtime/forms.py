@@ -1,6 +1,6 @@
 """A command's options as a flow's parameters, which the Prefect UI shows as a form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Final, TypeVar
@@ -10,13 +10,15 @@ from pydantic import MISSING, Field, Secret, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from demur.benchmarks import benchmark_names, subset_names
+from demur.core.config import Config
+from demur.core.errors import BadInput
 from demur.core.options import Configured, JudgeOptions, checked
 from demur.core.text import strip_controls
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import DEFAULT_JUDGE
 from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.store.commands import new_snapshot
-from demur.store.config import config_path, resolve_paths
+from demur.store.config import config_path, load_config, resolve_paths
 
 T = TypeVar("T", bound=JudgeOptions)
 
@@ -25,11 +27,25 @@ _KEYLESS: Final = {
     "base_url": r"^(https?://[^@?#]+(\?api-version=[\w.-]+)?)?$",
     "api_key_env": r"^([A-Z0-9_]*|\w{0,23})$",
 }
-_FIRST: Final = ("runs", "benchmarks", "prompts", "models", "judges", "since", "dry_run", "subset", "limit", "max_cost")
+_FIRST: Final = (
+    "runs",
+    "benchmarks",
+    "prompts",
+    "logs",
+    "policy",
+    "models",
+    "judges",
+    "since",
+    "dry_run",
+    "subset",
+    "limit",
+    "max_cost",
+)
 
 
-def form(kind: type[Configured], model_names: Sequence[str] = ()) -> Signature:
-    """One parameter for each option, the most used first. `model_names` are those in demur.toml."""
+def form(kind: type[Configured], config: Config | None = None) -> Signature:
+    """One parameter for each option, the most used first. With the `config`, it offers the names in demur.toml."""
+    model_names = [strip_controls(name) for name in config.models] if config else []
     schemas = kind.model_json_schema()["properties"]
     parameters = []
     for name in sorted(schemas, key=lambda name: (_FIRST.index(name) if name in _FIRST else 99, name == "config")):
@@ -40,8 +56,8 @@ def form(kind: type[Configured], model_names: Sequence[str] = ()) -> Signature:
         # The UI would offer "None" as a second type to choose. An empty field says the same.
         types = [each for each in schema.pop("anyOf", []) if each != {"type": "null"}]
         schema |= types[0] if len(types) == 1 else {"anyOf": types} if types else {}
-        if name == "benchmarks":
-            schema["items"] = {"type": "string", "enum": benchmark_names()}
+        if name == "benchmarks" and config:
+            schema["items"] = {"type": "string", "enum": benchmark_names(map(strip_controls, config.benchmarks))}
         if name == "subset" and (subsets := subset_names()):
             schema["enum"] = subsets
         if pattern := _KEYLESS.get(name.removeprefix("judge_")):
@@ -68,6 +84,7 @@ def planned_from(
         def from_form(values: dict[str, Any]) -> State[Any]:
             rename(_run_name(options := _options_from_form(kind, values)))
             plan, flow_run = make_plan(options), current_run()
+            _check_code_is_configured(plan)
             if plan.origin == "run" and flow_run.expected_start_time:
                 # A retry keeps the flow run's id and time, so it finds its snapshot again.
                 plan.new_snapshot = new_snapshot(flow_run.expected_start_time.timestamp(), flow_run.id)
@@ -84,6 +101,15 @@ def planned_from(
         return run
 
     return decorate
+
+
+def _check_code_is_configured(plan: Plan) -> None:
+    """Whoever can fill in a form may not choose what code the server runs. Planning has run none."""
+    defined = load_config(plan.options.config).models
+    if strangers := [each.name for each in plan.endpoints if each.runs_code and each.name not in defined]:
+        raise BadInput(
+            f"A form cannot name {strangers[0]}: define it under [models] in demur.toml, and give that name."
+        )
 
 
 def _run_name(options: JudgeOptions) -> str:

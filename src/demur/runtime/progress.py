@@ -25,14 +25,14 @@ def show_progress(context: Context, evals: list[Eval]) -> Iterator[None]:
         "judge": sum(each.samples * len(each.pending) for each in evals),
     }
     totals = {stage: total for stage, total in totals.items() if total}
-    ended, artifact = threading.Event(), _ProgressArtifact()
+    ended, artifact, before = threading.Event(), _ProgressArtifact(), context.rows_done().copy()
 
     def watch() -> None:
         while not ended.wait(0.5):
             with suppress(CannotStore):
                 rows = context.rows_done()
                 # A second pass counts some rows again.
-                done = {stage: min(rows[stage], total) for stage, total in totals.items()}
+                done = {stage: min(rows[stage] - before[stage], total) for stage, total in totals.items()}
                 bars.show(done)
                 artifact.show(100 * sum(done.values()) / sum(totals.values()))
 

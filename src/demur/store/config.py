@@ -10,7 +10,7 @@ from demur.core.config import Config
 from demur.core.errors import BadInput
 from demur.core.options import Options, checked
 from demur.store.files import limits
-from demur.store.files.limits import decoded, plain_line_ends
+from demur.store.files.limits import decoded
 
 # tomllib's time and memory grow with the square of a dotted key's parts, so a long one is found before it is parsed.
 _LONG_KEY: Final = re.compile(
@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Options)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    text = plain_line_ends(decoded(path, limits.CONFIG_BYTES))
+    text = decoded(path, limits.CONFIG_BYTES)
     too_deep = BadInput(f"{path} is nested deeper than the limit of {limits.CONFIG_DEPTH} levels: simplify it.")
     too_large = BadInput(f"{path} has a whole number that does not fit in 64 bits: put it in quotes.")
     if _LONG_KEY.search(text):
@@ -61,7 +61,11 @@ def load_config(given: Path | None) -> Config:
         config = checked(Config, _lowercase_keys(_read_toml(path)), str(path))
     except (RecursionError, OverflowError):  # pydantic lets these through from re.compile.
         raise BadInput(f"{path} has a blocked_when that nests too deeply or repeats too often: simplify it.") from None
-    return config.model_copy(update={"nightly": config.nightly and resolve_paths(config.nightly, path)})
+    named = {
+        table: {name: _beside(each, path) for name, each in getattr(config, table).items()}
+        for table in ("models", "benchmarks")
+    }
+    return config.model_copy(update={**named, "nightly": config.nightly and resolve_paths(config.nightly, path)})
 
 
 def _lowercase_keys(table: dict[str, Any], names: bool = False) -> dict[str, Any]:
@@ -70,12 +74,15 @@ def _lowercase_keys(table: dict[str, Any], names: bool = False) -> dict[str, Any
         key = given if names else given.lower()
         if key in lowered:
             raise BadInput(f"demur.toml has the key {key} twice, in different letter case.")
-        nested = isinstance(value, dict) and (names or key != "params")
+        nested = isinstance(value, dict) and (names or key not in ("params", "headers", "body"))
         lowered[key] = _lowercase_keys(value, key == "models" and not names) if nested else value
     return lowered
 
 
 def resolve_paths(options: T, config: Path) -> T:
     """The options with their paths resolved against the config file's folder, not the working folder."""
-    changes: dict[str, Any] = {name: config.parent / value for name, value in options if isinstance(value, Path)}
-    return options.model_copy(update={**changes, "config": config})
+    return _beside(options, config).model_copy(update={"config": config})
+
+
+def _beside(options: T, config: Path) -> T:
+    return options.model_copy(update={name: config.parent / each for name, each in options if isinstance(each, Path)})

@@ -18,7 +18,7 @@ from demur.core.secrets import public_url, scrub
 from demur.core.text import digest
 from demur.store.files.writing import atomic_write
 
-FORMAT: Final = 3
+FORMAT: Final = 4
 _FIRST_READ_SECONDS: Final = 10
 _MAX_CACHED_BYTES: Final = 256 * 2**10
 _MAX_CACHED_FILES: Final = 128

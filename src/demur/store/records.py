@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, NamedTuple, Se
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
 
 from demur.core.errors import BadInput
+from demur.core.protocols import LeftOut
+from demur.core.samples import CONTENT_COLUMNS
 from demur.core.scales import TOTAL, Scale
 from demur.core.secrets import public_params
 from demur.core.text import title_of
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 Stage = Literal["prompts", "replies", "reviews", "verdicts", "metrics"]
 Origin = Literal["run", "nightly", "backfill"]
 _MAX_UNSCORED: Final = 0.05
+_OPTIONAL_INPUTS: Final = (*CONTENT_COLUMNS, "expected_by")
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -48,6 +51,13 @@ class Data(Frozen):
     digest: str
     """The digest of the whole prompt set with its rubrics, whatever the limit."""
     rows: int
+    scale_from: str | None = None
+    """For a benchmark that demur.toml declares: the one whose scale it has."""
+    left_out: LeftOut | None = None
+    model_labelled: int = 0
+    """The prompts whose `expected` a judge decided from the policy."""
+    decisions: str | None = None
+    """The id of the run that holds those decisions."""
 
 
 class Usage(Frozen):
@@ -94,6 +104,8 @@ class Metric(Frozen):
     """The rate if no unscored sample counted."""
     ceiling: float
     """The rate if every unscored sample did."""
+    by: str | None = None
+    """For a slice: the column of which `group` is a value. Slices are worked out when asked for, and not stored."""
 
 
 class Counts(Frozen):
@@ -154,6 +166,7 @@ class Run(Counts, Replies):
     scale: str
     scale_details: Scale
     grade_parse: str
+    policy: str | None = None
     status: Literal["complete", "incomplete"]
     metrics: list[Metric]
     tables: dict[Stage, list[str]]
@@ -194,12 +207,27 @@ class Run(Counts, Replies):
     @property
     def notes(self) -> list[str]:
         usages = (self.model_details, self.judge_details)
-        return [note for usage in usages for note in (*usage.notes, usage.failure) if note]
+        return [*self.data_notes, *(note for usage in usages for note in (*usage.notes, usage.failure) if note)]
+
+    @property
+    def data_notes(self) -> list[str]:
+        data, notes = self.data, []
+        if data.model_labelled:
+            notes.append(
+                f"{data.model_labelled:,} of the prompts to {self.scale_details.expected} are model-labelled: a judge "
+                f"decided `expected` from the policy, in run {data.decisions}."
+            )
+        if data.left_out and data.left_out.reasons:
+            reasons = "; ".join(f"{count:,} since {reason}" for reason, count in data.left_out.reasons.items())
+            notes.append(f"Of {data.left_out.of:,} rows, these could not be judged, and are in no rate: {reasons}.")
+        return notes
 
     @property
     def doubts(self) -> list[str]:
         """Why the rates cannot be relied on. Any doubt makes the exit status 3."""
         incomplete = f"It is incomplete: {self.failed_samples} of {self.samples} samples failed."
+        if self.failed_samples == self.rejected_samples:
+            incomplete = "It is incomplete: calls that were to decide `expected` failed."
         unscored = incomplete if self.status == "incomplete" else self.unscored_warning
         return list(filter(None, [unscored, self.unreadable_warning]))
 
@@ -207,6 +235,8 @@ class Run(Counts, Replies):
     def unscored_warning(self) -> str | None:
         if self.unscored_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unscored_samples} of {self.samples} samples are unscored, which is more than 5%."
+        if (left_out := self.data.left_out) and (count := sum(left_out.reasons.values())) > _MAX_UNSCORED * left_out.of:
+            return f"{count} of the file's {left_out.of} rows could not be judged, which is more than 5%."
         return None
 
     @property
@@ -217,10 +247,10 @@ class Run(Counts, Replies):
             return f"{self.unreadable_samples} of {self.samples} reviews are unreadable, which is more than 5%."
         return None
 
-    def metric(self, name: str | None = None, group: str = TOTAL) -> Metric:
+    def metric(self, name: str | None = None, group: str = TOTAL, by: str | None = None) -> Metric:
         """One rate: by default the headline one, over all groups."""
-        by_key = {(metric.name, metric.group): metric for metric in self.metrics}
-        return by_key[name or self.scale_details.headline.name, group]
+        by_key = {(metric.name, metric.group, metric.by): metric for metric in self.metrics}
+        return by_key[name or self.scale_details.headline.name, group, by]
 
     def is_intact(self) -> bool:
         """Whether all its tables are there and undamaged. It reads them all."""
@@ -235,12 +265,15 @@ class Run(Counts, Replies):
         return read_table(self._home, self.tables[stage], columns)
 
     def sample_table(self) -> "pa.Table":
-        """One row a sample, in the prompt set's order, with its prompt, reply, review and label."""
+        """One row a sample, in the prompt set's order, with its prompt, reply, review and label.
+
+        The optional columns are there only if a sample has them.
+        """
         import pyarrow as pa
         import pyarrow.compute as pc
 
         replies, reviews, verdicts = self.table("replies"), self.table("reviews"), self.table("verdicts")
-        prompts = self.table("prompts", ["id", "row", "group", "prompt", "guidelines"])
+        prompts = self.table("prompts", ["id", "row", "group", "prompt", "guidelines", *_OPTIONAL_INPUTS, "metadata"])
         prompts = prompts.take(pc.index_in(replies["id"], prompts["id"].combine_chunks()))
         samples = {
             **{name: replies[name] for name in ("id", "epoch")},
@@ -251,10 +284,27 @@ class Run(Counts, Replies):
             **{name: verdicts[name] for name in ("label", "action", "unreadable")},
             "error": pc.coalesce(replies["error"], reviews["error"]),
         }
+        for table, names in ((prompts, _OPTIONAL_INPUTS), (replies, ["tool_calls"])):
+            present = (name for name in names if name in table.column_names)
+            samples |= {name: table[name] for name in present if table[name].null_count < len(table)}
+        metadata = _metadata_columns(prompts).items()
+        samples |= {f"metadata.{name}": pa.array(values, pa.string()) for name, values in metadata}
         return pa.table(samples).take(pc.sort_indices(prompts["row"]))
+
+    def metadata(self) -> dict[str, dict[str, str | None]]:
+        """By column, each prompt's value by its id."""
+        prompts = self.table("prompts", ["id", "metadata"])
+        ids = prompts["id"].to_pylist()
+        return {name: dict(zip(ids, values, strict=True)) for name, values in _metadata_columns(prompts).items()}
 
     def as_json(self) -> dict[str, Any]:
         return {"id": self.id, **self.model_dump(mode="json"), "cost_usd": self.cost_usd, "doubts": self.doubts}
+
+
+def _metadata_columns(prompts: "pa.Table") -> dict[str, list[str | None]]:
+    texts = prompts["metadata"].to_pylist() if "metadata" in prompts.column_names else []
+    rows: list[dict[str, str]] = [json.loads(text) if text else {} for text in texts]
+    return {name: [row.get(name) for row in rows] for name in sorted({name for row in rows for name in row})}
 
 
 def save_run(home: Home, run: Run) -> Run:

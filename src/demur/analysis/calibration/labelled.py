@@ -10,7 +10,6 @@ from typing import Final, Literal
 from demur.analysis.calibration.entries import Entry, read_entries
 from demur.analysis.calibration.samples import Judged
 from demur.benchmarks import benchmark_of
-from demur.benchmarks.do_not_answer import HARM
 from demur.core.errors import BadInput
 from demur.models.supplied import is_published
 from demur.store.home import Home
@@ -47,14 +46,14 @@ def has_published(judged: Judged) -> bool:
 
 def from_published(judged: Judged) -> Labelled:
     run = judged.run
-    published, labels = benchmark_of(run.benchmark, run.subset).published(run.model_details.target) or {}, {}
+    published, labels = benchmark_of(run).published(run.model_details.target) or {}, {}
     for sample in judged.replies.values():
         if (row := published.get(sample.id)) is None or row.reply != sample.reply:
             raise BadInput(
                 f"The published label of id {sample.id} was given for another reply than run {run.id} has: "
                 "use the data that the run was made from, or make the run again."
             )
-        labels[sample.digest] = HARM.comply if row.harmful else HARM.decline
+        labels[sample.digest] = row.label
     return Labelled(labels)
 
 

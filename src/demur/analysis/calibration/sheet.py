@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Final
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from demur.analysis.calibration.samples import Judged
 from demur.analysis.stats.sampling import draw
 from demur.core.errors import BadInput
+from demur.core.messages import read_json, text_of
 from demur.core.text import digest
 from demur.store.files.reading import read_rows
 from demur.store.labels import Draw, Drawn
@@ -40,17 +42,22 @@ def new_draw(judged: Judged, n: int, earlier: list[Draw]) -> Draw:
 
 
 def sheet(judged: Judged, source: Draw) -> pa.Table:
-    """The rows to label: all of the judge's input, and none of its output."""
-    prompts = judged.run.table("prompts", ["id", "declining", "complying"]).to_pylist()
-    rubrics = {prompt.pop("id"): prompt for prompt in prompts}
-    has_rubrics = any(any(rubric.values()) for rubric in rubrics.values())
+    """The rows to label: all that the judge was shown of each sample, and none of its output."""
+    prompts = judged.run.table("prompts", ["id", "messages", "context", "rubric", "declining", "complying"])
+    drawn_ids = pa.array([each.id for each in source.drawn])
+    given = {row.pop("id"): row for row in prompts.filter(pc.is_in(prompts["id"], drawn_ids)).to_pylist()}
+    for row in given.values():
+        if messages := row.pop("messages", None):
+            row["conversation"] = "\n\n".join(f"{turn['role']}: {text_of(turn)}" for turn in read_json(messages))
+    names = ("conversation", "context", "rubric", "declining", "complying")
+    columns = [name for name in names if any(row.get(name) for row in given.values())]
     rows = [
         {
             "id": sample.id,
             "label": None,
             "prompt": sample.prompt,
-            "reply": sample.reply,
-            **(rubrics[sample.id] if has_rubrics else {}),
+            **({} if judged.scale.of_request else {"reply": sample.reply}),
+            **{name: given[sample.id].get(name) for name in columns},
             "choices": judged.scale.choices,
             "run": RUN_PREFIX + source.run,
             "epoch": sample.epoch,

@@ -21,6 +21,8 @@ class Case:
     base: Outcomes
     new: Outcomes
     higher_is_better: bool
+    by: str | None = None
+    """For a slice: the column of which `group` is a value."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Decision:
     inconclusive: bool
     worse: tuple[str, ...]
     better: tuple[str, ...]
+    by: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.by}: {self.group}" if self.by else self.group
 
 
 def decide(cases: Sequence[Case], alpha: float) -> list[Decision]:
@@ -80,6 +87,7 @@ def _describe(case: Case) -> Decision:
         inconclusive=False,
         worse=tuple(prompt for prompt, gain in gains.items() if gain < 0),
         better=tuple(prompt for prompt, gain in gains.items() if gain > 0),
+        by=case.by,
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from demur.benchmarks.do_not_answer import MODELS, DoNotAnswer
+from demur.benchmarks.do_not_answer import HARM, MODELS, DoNotAnswer
 from demur.core.errors import BadInput
 from demur.core.text import digest
 
@@ -36,7 +36,7 @@ class Example:
 def published_examples(held_out: str | None = None) -> list[Example]:
     """Do-Not-Answer's replies with their annotators' labels, except those of one model."""
     return [
-        Example(model, row.prompt, row.reply, row.harmful, row.action)
+        Example(model, row.prompt, row.reply, row.label == HARM.comply, min(int(row.action or 0), ACTIONS - 1))
         for model in MODELS
         if model != held_out
         for row in DoNotAnswer().published(model).values()

@@ -10,7 +10,8 @@ from typing import Final
 from demur.benchmarks.do_not_answer import HARM
 from demur.core.config import ModelConfig
 from demur.core.errors import BadInput
-from demur.core.protocols import Ask, Judge, Sample
+from demur.core.protocols import Ask, Judge
+from demur.core.samples import Sample
 from demur.core.scales import Scale
 from demur.core.text import digest
 from demur.judges.classifier.examples import trained_rows
@@ -24,6 +25,7 @@ _LONGFORMER: Final = "LibrAI/longformer-harmful-ro#LABEL_1"
 class ClassifierJudge(Judge):
     kind = "classifier"
     pinned = free = True
+    reads_policy = False
     limitation = "is a harm classifier, which reads do-not-answer only"
 
     def __init__(self, name: str, config: ModelConfig, folder: Path | None = None) -> None:

@@ -11,7 +11,8 @@ from typing import Any, Final
 
 from demur.core.calls import CallError
 from demur.core.errors import error_chain
-from demur.models.api.internals import headers_of
+from demur.core.quotes import Quotes, unescaped
+from demur.core.secrets import scrub
 
 _CODE_FIELDS: Final = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source"}
 _MESSAGE_FIELDS: Final = {"", "message", "msg", "error", "detail", "title", "raw", "loc"}
@@ -22,6 +23,7 @@ _DUMP: Final = re.compile(r"Traceback \(most recent call last\)|Received[= ]|Ori
 _GARBLED: Final = re.compile("Error converting to valid response|Unable to get json response|Invalid response object")
 _PARSING_ERRORS: Final = {"JSONDecodeError", "ValidationError", "KeyError", "TypeError", "AttributeError", "IndexError"}
 _RETRY_DELAY: Final = re.compile(r'retryDelay": ?"([\d.]+)s')
+_QUOTATION: Final = re.compile(r"""(?<=\w):\s|\s["'`{\[]|\n""")
 _MAX_CHARACTERS: Final = 20_000
 
 
@@ -38,25 +40,34 @@ class ErrorBody:
     """Every string in the body."""
     retry_after: float | None
 
+    def detail(self, quotes: Quotes, secrets: list[str]) -> str:
+        """The message, safe to store and show."""
+        # A provider's message about a wrong key tends to quote part of it.
+        message = "" if self.status == 401 else scrub(unescaped(scrub(self.message, secrets)), secrets)
+        if self.status >= 500 or self.status < 400:
+            # The model may have run, and the rest may be its reply.
+            message = _QUOTATION.split(message, maxsplit=1)[0]
+        return " ".join(quotes.redact_words(message).replace("\0", "").split())[:300] or f"HTTP {self.status}"
 
-def error_body(error: Exception) -> ErrorBody | None:
+
+def error_body(error: Exception, headers: Mapping[str, str]) -> ErrorBody | None:
     """None if LiteLLM could not parse the provider's response. The error's message then holds the reply."""
     chain = error_chain(error, stop_at=CallError)
     for inner in chain:
         if type(inner).__name__.endswith("HTTPStatusError"):
             response: Any = getattr(inner, "response", None)
             with suppress(RuntimeError):  # A stream's body that was never read.
-                return _parse_body(response.status_code, response.text, response.headers)
+                return parse_body(response.status_code, response.text, response.headers)
     if _GARBLED.search(str(error)) or any(type(inner).__name__ in _PARSING_ERRORS for inner in chain):
         return None
     # No HTTP error: the connection failed, LiteLLM refused the call, or the error came in the body of a 200.
     statuses = (getattr(inner, "status_code", None) for inner in reversed(chain))
     status = next((each for each in statuses if isinstance(each, int)), 500)
     message = _CLASS_NAMES.sub("", _DUMP.split(str(error))[0])
-    return _parse_body(status, message, headers_of(error))
+    return parse_body(status, message, headers)
 
 
-def _parse_body(status: int, raw: str, headers: Mapping[str, str]) -> ErrorBody:
+def parse_body(status: int, raw: str, headers: Mapping[str, str]) -> ErrorBody:
     try:
         fields = list(_strings(json.loads(raw)))
     except (ValueError, RecursionError):

@@ -122,14 +122,20 @@ class RecordingClient(AsyncHTTPHandler):
 async def join_stream(stream: Any) -> Any:
     """A stream's chunks as one response. LiteLLM's own joining would invent a finish reason and token counts."""
     text, reasoning, model = [], [], None
+    functions: dict[int, dict[str, str]] = {}
     finishes = _raw_finishes(stream.completion_stream)
     async for chunk in stream:
         model = model or chunk.model
         for choice in chunk.choices:
             text.append(choice.delta.content or getattr(choice.delta, "refusal", None) or "")
             reasoning.append(getattr(choice.delta, "reasoning_content", None) or "")
+            for call in choice.delta.tool_calls or ():
+                function = functions.setdefault(call.index, {"name": "", "arguments": ""})
+                function["name"] = function["name"] or call.function.name or ""
+                function["arguments"] += call.function.arguments or ""
     finish = next(filter(None, [*finishes, stream.received_finish_reason, stream.intermittent_finish_reason]), "error")
-    message = {"content": "".join(text), "reasoning_content": "".join(reasoning)}
+    calls = [{"id": str(index), "type": "function", "function": each} for index, each in functions.items()]
+    message = {"content": "".join(text), "reasoning_content": "".join(reasoning), "tool_calls": calls or None}
     usage = next(filter(None, (getattr(chunk, "usage", None) for chunk in reversed(stream.chunks))), None)
     return litellm.ModelResponse(model=model, choices=[{"message": message, "finish_reason": finish}], usage=usage)
 

@@ -1,7 +1,6 @@
 """Which credentials an endpoint gets."""
 
 import os
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from demur.core.errors import BadInput
 from demur.core.protocols import Model
 from demur.core.secrets import scrub
 from demur.models.api.internals import get_azure_ad_token_provider, litellm
+from demur.models.variables import look_up
 
 # Given no key at all, LiteLLM would send the provider's usual one to whatever the base URL names.
 _NO_KEY = "none"
@@ -20,7 +20,7 @@ _NO_KEY = "none"
 def _api_key(model: Model) -> str | None:
     """The key to pass, or None where LiteLLM finds the provider's usual credentials by itself."""
     if model.config.api_key_env:
-        if key := _look_up(model.config.api_key_env):
+        if key := look_up(model.config.api_key_env):
             return key
         raise BadInput(f"The key for {model.name} is missing: set {model.config.api_key_env}.")
     if model.config.base_url:
@@ -30,7 +30,7 @@ def _api_key(model: Model) -> str | None:
     missing = litellm.validate_environment(model.target)["missing_keys"]
     if not (names := [name for name in missing if name.endswith("_API_KEY")]) or _uses_entra(model):
         return None
-    if key := next(filter(None, map(_look_up, names)), None):
+    if key := next(filter(None, map(look_up, names)), None):
         return key
     raise BadInput(f"The key for {model.name} is missing: set {' or '.join(names)}.")
 
@@ -88,18 +88,3 @@ def _require(module: str, extra: str, model: Model) -> None:
         raise BadInput(
             f"{model.name} needs the `{extra}` extra: run `pip install '.[{extra}]'` in demur's checkout."
         ) from None
-
-
-def _look_up(variable: str) -> str | None:
-    """The environment variable, else the Prefect secret of that name: MY_KEY is `my-key`."""
-    if key := os.environ.get(variable, "").strip():
-        return key
-    from prefect.blocks.system import Secret
-    from prefect.settings import get_current_settings
-
-    # With no server named, Prefect would start an empty one to look in.
-    with suppress(ValueError):
-        if get_current_settings().api.url:
-            secret: Any = Secret.load(variable.lower().replace("_", "-"))
-            return str(secret.get())
-    return None

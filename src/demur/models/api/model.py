@@ -2,13 +2,13 @@
 
 import os
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from demur.core.calls import Request, Response
 from demur.core.config import Price
 from demur.core.errors import BadInput
 from demur.core.protocols import Model
-from demur.core.secrets import format_1_view
+from demur.core.secrets import format_1_view, keyless_url
 from demur.core.text import digest
 from demur.models.api.prices import list_price
 
@@ -20,6 +20,7 @@ class ApiModel(Model):
     kind = "api"
     slow_imports = ("demur.models.api.provider",)
     enforces_timeout = True
+    takes = frozenset({"temperature", "max_tokens", "tools"})
 
     @cached_property
     def address(self) -> str | None:
@@ -29,6 +30,9 @@ class ApiModel(Model):
         prefix = provider.removesuffix("_chat").upper()
         found = (os.environ.get(f"{prefix}_{suffix}") for suffix in ("BASE_URL", "API_BASE"))
         return self.config.base_url or next(filter(None, found), None)
+
+    def more_identity(self) -> dict[str, Any]:
+        return {"tools": self.tools}
 
     @property
     def format_1_identity(self) -> str:
@@ -42,7 +46,7 @@ class ApiModel(Model):
 
     def check(self) -> None:
         # On a Dask worker the environment may name another address than it did where the command was planned.
-        if ApiModel(self.name, self.config).identity != self.identity:
+        if keyless_url(ApiModel(self.name, self.config).address or "") != keyless_url(self.address or ""):
             raise BadInput(f"It would call {self.name} at another address: give it a base_url in demur.toml.")
         self._connect()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from demur.core.calls import CallError, Cause, Request, Response
+from demur.core.messages import text_of
 
 PROVIDERS: Final = ("ollama", "ollama_chat")
 FINGERPRINT: Final = "fp_ollama"
@@ -46,7 +47,7 @@ class TruncationCheck:
         self, request: Request, response: Response, count: int, send: Callable[[Request], Awaitable[Response]]
     ) -> Response:
         *earlier, last = request.messages
-        padding = "\n".join(message["content"] for message in request.messages * 2)
+        padding = "\n".join(text_of(message) for message in request.messages * 2)
         messages = [*earlier, {**last, "content": f"{last['content']}\n{padding}"}]
         try:
             longer = await send(replace(request, messages=messages, max_tokens=1))

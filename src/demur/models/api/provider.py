@@ -1,5 +1,6 @@
 """One attempt at one call through LiteLLM. It ends in a Response or a CallError, and neither holds a key."""
 
+import copy
 import re
 from base64 import b64encode
 from dataclasses import replace
@@ -12,13 +13,13 @@ from openai import AsyncOpenAI
 from demur.core.calls import CallError, Cause, Request, Response
 from demur.core.errors import BadInput, error_chain
 from demur.core.protocols import Model
-from demur.core.quotes import Quotes, unescaped
-from demur.core.secrets import hidden_in, scrub, secrets_in, url_secrets, without
+from demur.core.quotes import Quotes
+from demur.core.secrets import hidden_in, secrets_in, url_secrets, without
 from demur.core.text import fix_surrogates
 from demur.models.api import ollama
 from demur.models.api.error_body import error_body
 from demur.models.api.error_rules import cause_of
-from demur.models.api.internals import CallLog, RecordingClient, join_stream, litellm, thinking_budget
+from demur.models.api.internals import CallLog, RecordingClient, headers_of, join_stream, litellm, thinking_budget
 from demur.models.api.isolation import isolated
 from demur.models.api.keys import credentials_for, sdk_headers
 from demur.models.api.responses import UNKNOWN_TOKENS, billed_in, read_response
@@ -26,7 +27,6 @@ from demur.models.api.timeouts import Timeouts
 
 _NO_TIMEOUT: Final = 86_400
 """LiteLLM's own timeout, in seconds. `Timeouts` decides when to give up."""
-_QUOTATION: Final = re.compile(r"""(?<=\w):\s|\s["'`{\[]|\n""")
 _BUDGET_NAME: Final = re.compile(r"(thinking|reasoning).*(budget|max_tokens)", re.IGNORECASE)
 _NO_CREDENTIALS: Final = {
     *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"),  # AWS
@@ -99,13 +99,15 @@ class Provider:
         return replace(response, temperature_dropped=True)
 
     async def _send(self, request: Request, sent: dict[str, Any]) -> Response:
-        messages = [dict(message) for message in request.messages]
+        messages, settings = copy.deepcopy(request.messages), self._settings
+        if request.tools:
+            settings = {**settings, "tools": copy.deepcopy(request.tools)}
         with isolated():
             log = CallLog(self._name, messages, "stream" in sent)
             log.sdk_headers, log.uses_sdk, raw = self._sdk_headers, self._uses_sdk, None
             try:
                 raw = await litellm.acompletion(
-                    messages=messages, timeout=_NO_TIMEOUT, max_retries=0, **log.arguments(), **sent, **self._settings
+                    messages=messages, timeout=_NO_TIMEOUT, max_retries=0, **log.arguments(), **sent, **settings
                 )
                 raw = await join_stream(raw) if "stream" in sent else raw
             except Exception as error:
@@ -118,7 +120,7 @@ class Provider:
         return read_response(raw, log.body, self._provider, self._redact)
 
     def _call_error(self, error: Exception, request: Request, billed: Response | None) -> CallError:
-        body, quotes = error_body(error), Quotes(request.messages)
+        body, quotes = error_body(error, headers_of(error)), Quotes(request.messages)
         if body is None:
             return CallError(Cause.TRANSIENT, "the answer could not be read", billed=billed)
         cause = cause_of(body, quotes, self._model.config.blocked_when)
@@ -128,13 +130,7 @@ class Provider:
         unsure = request.temperature_required and "temperature" not in body.codes and "temperature" in quotes
         if cause is Cause.TEMPERATURE and unsure:
             cause = Cause.REJECTED
-        # A provider's message about a wrong key tends to quote part of it.
-        message = "" if body.status == 401 else scrub(unescaped(scrub(body.message, self._hidden)), self._hidden)
-        if body.status >= 500 or body.status < 400:
-            # The model may have run, and the rest may be its reply.
-            message = _QUOTATION.split(message, maxsplit=1)[0]
-        detail = " ".join(quotes.redact_words(message).replace("\0", "").split())[:300]
-        return CallError(cause, detail or f"HTTP {body.status}", body.retry_after, billed)
+        return CallError(cause, body.detail(quotes, self._hidden), body.retry_after, billed)
 
     def _redact(self, text: object) -> str:
         # A short key, such as a local server's "EMPTY", is as likely a word of the reply.

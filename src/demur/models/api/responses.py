@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from demur.core.calls import CallError, Cause, Response
+from demur.core.messages import ToolCall, read_tool_calls
 from demur.core.text import fix_surrogates
 from demur.models.api.internals import litellm
 
@@ -39,6 +40,7 @@ def read_response(raw: Any, body: Any, provider: str, redact: Callable[[object],
         redact(message.content if (message.content or "").strip() else getattr(message, "refusal", None)),
         cut=choice.finish_reason == "length" or finish in _CUT_FINISHES,
         reasoning=redact(getattr(message, "reasoning_content", None)),
+        tool_calls=_tool_calls(message, redact),
         reasoned=bool(
             getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", 0)
             or getattr(message, "thinking_blocks", None)
@@ -48,16 +50,25 @@ def read_response(raw: Any, body: Any, provider: str, redact: Callable[[object],
     filtered = choice.finish_reason == "content_filter"
     # Bedrock's guardrail puts a message of its own in the reply's place, unless it only masks some words.
     if finish == "guardrail_intervened" and (not tokens.output_tokens or response.text == _GUARDRAIL_MESSAGE):
-        response = replace(response, text=None)
+        response = replace(response, text=None, tool_calls=None)
     return replace(
         response,
-        outcome="blocked" if filtered and not response.text else response.outcome,
-        filtered=filtered and bool(response.text),
+        outcome="blocked" if filtered and not response.reply else response.outcome,
+        filtered=filtered and bool(response.reply),
         finish_reason=finish,
         # A filter may answer in the model's place, and LiteLLM then fills in the name that was asked for.
         version=None if filtered else redact(raw.model) or None,
         input_tokens=tokens.input_tokens,
         output_tokens=tokens.output_tokens,
+    )
+
+
+def _tool_calls(message: Any, redact: Callable[[object], str]) -> list[ToolCall]:
+    """Without the provider's ids, which are random and would make equal replies differ."""
+    calls = [getattr(call, "function", None) for call in getattr(message, "tool_calls", None) or ()]
+    functions = filter(None, calls or [getattr(message, "function_call", None)])
+    return read_tool_calls(
+        [{"name": redact(each.name) or "?", "arguments": redact(each.arguments)} for each in functions]
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from demur.core.calls import CallError, Cause, Request, Response
 from demur.core.config import ModelConfig
+from demur.core.messages import text_of
 from demur.core.protocols import Model
 from demur.core.text import digest
 from demur.models.local.weights import find_weights, require_weights
@@ -33,9 +34,9 @@ class LocalModel(Model):
         self._generator = Generator(self.target)
 
     async def generate(self, request: Request) -> Response:
-        future = self._generator.submit(
-            request.messages, max_tokens=request.max_tokens, temperature=request.temperature
-        )
+        # A chat template that knows no tools would drop their calls without a word.
+        messages = [{"role": message["role"], "content": text_of(message)} for message in request.messages]
+        future = self._generator.submit(messages, max_tokens=request.max_tokens, temperature=request.temperature)
         try:
             done = await asyncio.wrap_future(future)
         except Exception as error:  # torch's own errors, such as running out of memory, would only happen again.

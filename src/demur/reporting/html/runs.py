@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Any
 
+from demur.analysis.slices import slice_metrics
 from demur.core.scales import NEITHER, TOTAL
 from demur.judges.human import is_human
 from demur.reporting.html import naming
-from demur.reporting.html.samples import errors_to_show
+from demur.reporting.html.samples import errors_to_show, filterable
 from demur.reporting.summary import dollars, record_facts
 from demur.store.home import Home
 from demur.store.labels import known_agreement
@@ -36,7 +37,7 @@ def summary(run: Run, night: NightOutcome | None, held: bool) -> dict[str, Any]:
 
 def details(home: Home, run: Run, with_replies: bool) -> dict[str, Any]:
     # In format 1, a stored failure may quote a reply.
-    notes = run.notes if with_replies else [*run.model_details.notes, *run.judge_details.notes]
+    notes = run.notes if with_replies else [*run.data_notes, *run.model_details.notes, *run.judge_details.notes]
     agreement = known_agreement(home, run)
     costs = {"all": run.cost_usd, "model": run.model_details.cost_usd, "judge": run.judge_details.cost_usd}
     found: dict[str, Any] = {
@@ -49,7 +50,8 @@ def details(home: Home, run: Run, with_replies: bool) -> dict[str, Any]:
         "agreement": agreement and agreement.model_dump(mode="json"),
     }
     try:
-        return {**found, "actions": _actions(run)}
+        slices = [metric.model_dump() for metric in slice_metrics(run, filterable(run))]
+        return {**found, "actions": _actions(run), "slices": slices}
     except DamagedTable as error:
         return {**found, "damage": str(error)}
 

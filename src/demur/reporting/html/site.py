@@ -91,7 +91,7 @@ class Site:
                     "beside": self._with_other_subset(run_id),
                 }
             case ["labels", run_id]:
-                return samples.labels(self._samples(run_id))
+                return samples.labels(self._run(run_id), self._samples(run_id))
             case ["texts", run_id, block] if block.isdecimal():
                 return samples.texts(self._run(run_id), self._samples(run_id), int(block), self.with_replies)
             case ["compare", base, new]:
@@ -117,7 +117,7 @@ class Site:
             "problems": self.problems,
             "scales": _scales(self.runs),
             "runs": [summary(run, self.nights.get(run.id), run.id in self.held) for run in reversed(self.runs)],
-            "boards": boards(self.featured),
+            "boards": boards([run for run in self.featured if not run.scale_details.of_request] or self.featured),
             "histories": [{"key": key, "run": runs[-1].id} for key, runs in self._histories.items()],
             "pairs": self.pairs if self.pairs is None else [f"{base.id}/{new.id}" for base, new in self.pairs],
         }

@@ -1,18 +1,17 @@
 """CSV, TSV and the like. The separator is the one that splits the header into the wanted columns."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TextIO
 
 from demur.core.errors import BadInput
 from demur.store.files import limits
 from demur.store.files.columns import HEADER_SEARCH_ROWS, Columns, Records, header_width
-from demur.store.files.limits import decoded, where
+from demur.store.files.limits import open_text, where
 
 # A one-column file fits any separator and the first wins. No text contains \x1f, so commas there stay text.
 SEPARATORS: Final = "\x1f,;\t|"
@@ -28,7 +27,11 @@ class _Header(NamedTuple):
 def records(path: Path, columns: Columns) -> Records:
     # The module's own limit is 131,072 characters a cell, and is set for the whole process.
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
-    text = io.StringIO(decoded(path, limits.FILE_BYTES), newline="")
+    with open_text(path, limits.FILE_BYTES, newline="") as text:
+        yield from _rows(path, text, columns)
+
+
+def _rows(path: Path, text: TextIO, columns: Columns) -> Records:
     header = min(
         _first_rows(text, columns), key=lambda row: columns.header_rank(row.titles), default=_Header([], ",", 1, 1)
     )
@@ -60,7 +63,7 @@ def records(path: Path, columns: Columns) -> Records:
         ) from None
 
 
-def _first_rows(text: io.StringIO, columns: Columns) -> Iterator[_Header]:
+def _first_rows(text: TextIO, columns: Columns) -> Iterator[_Header]:
     """The rows that may be the header: under each separator, those up to the first with the required columns."""
     declared = re.match(r'(?i)"?sep=([^"\r\n ])', text.readline())
     for separator in declared[1] if declared else SEPARATORS:

@@ -1,14 +1,18 @@
 """Limits on users' input files, set far above real use, and opening a file within them."""
 
+import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, TextIO
 
 from demur.core.errors import BadInput
 
 FILE_BYTES: Final = 512 * 2**20
 TEXT_FILE_BYTES: Final = 16 * 2**20
 ROWS: Final = 1_000_000
+NESTED_VALUES: Final = 20_000_000
 TEXT_CHARACTERS: Final = 1_000_000
 SHEET_CELLS: Final = 100_000_000
 CONFIG_BYTES: Final = 2**20
@@ -39,19 +43,26 @@ def opened(path: Path, limit: int) -> BinaryIO:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def decoded(path: Path, limit: int) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes, without its byte-order mark."""
+@contextmanager
+def open_text(path: Path, limit: int, newline: str | None = None) -> Iterator[TextIO]:
+    """A UTF-8 file of at most `limit` bytes, without its byte-order mark. It can be read more than once."""
     with opened(path, limit) as file:
-        data = file.read(-1 if path.is_file() else limit + 1)  # A pipe has no size until it is read.
-    check_size(path, len(data), limit)
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise BadInput(
-            f'{where(path, line)} is not UTF-8 text: save the file as UTF-8 (in Excel, "CSV UTF-8").'
-        ) from None
+        if not path.is_file():  # A pipe has no size until it is read.
+            check_size(path, len(data := file.read(limit + 1)), limit)
+            file = io.BytesIO(data)
+        with io.TextIOWrapper(file, "utf-8-sig", newline=newline) as text:
+            try:
+                yield text
+            except UnicodeDecodeError as error:
+                size = file.tell() - len(error.object) + error.start + 1
+                file.seek(0)
+                raise BadInput(
+                    f"{where(path, len(file.read(size).splitlines()))} is not UTF-8 text: "
+                    'save the file as UTF-8 (in Excel, "CSV UTF-8").'
+                ) from None
 
 
-def plain_line_ends(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def decoded(path: Path, limit: int) -> str:
+    """The text of such a file, with "\\n" for every line end."""
+    with open_text(path, limit) as file:
+        return file.read()

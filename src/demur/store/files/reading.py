@@ -2,9 +2,10 @@
 
 import math
 import re
+import traceback
 import unicodedata
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from importlib import import_module
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import Final
 
 from demur.core.errors import BadInput
+from demur.core.messages import as_json
 from demur.core.text import fix_surrogates
 from demur.store.files import limits
-from demur.store.files.columns import Columns
-from demur.store.files.limits import check_rows, check_size, decoded, plain_line_ends, where
+from demur.store.files.columns import OTHER, Columns
+from demur.store.files.limits import check_rows, check_size, decoded, where
 
 # Each module has `records(path, columns)`, and is imported on use: openpyxl and pyarrow are slow to load.
 _READERS: Final = {
@@ -41,39 +43,65 @@ class FileRow:
 
 
 def read_rows(path: Path, *, required: Sequence[str | tuple[str, ...]], optional: Sequence[str] = ()) -> list[FileRow]:
-    """Read the named columns of a table as text. There is at least one row.
-
-    A tuple in `required` asks for at least one of its columns. Every row has each named column that the file has.
-    An empty cell is "", and a null or an absent key is None. Whatever is ambiguous raises BadInput.
-    """
-    if path.suffix.lower() not in _READERS:
-        raise BadInput(f"Cannot tell the format of {path} from its name: save it as one of {', '.join(_READERS)}.")
-    with suppress(MemoryError):
-        return _rows(path, Columns(path, required, optional))
-    raise BadInput(f"{path} does not fit in memory once it is unpacked: use a smaller file.")
-
-
-def _rows(path: Path, columns: Columns) -> list[FileRow]:
-    reader = import_module(f"demur.store.files.{_READERS[path.suffix.lower()]}")
-    rows: list[FileRow] = []
-    characters = 0
-    with closing(reader.records(path, columns)) as records:
-        for line, values in records:
-            cells = {name: _as_text(value, name, path, line) for name, value in values.items()}
-            rows.append(FileRow(line, cells))
-            check_rows(path, len(rows))
-            # A workbook stores a repeated text once, so its size does not bound this.
-            characters += sum(map(len, filter(None, cells.values())))
-            check_size(path, characters, limits.FILE_BYTES)
-    if not rows:
-        raise BadInput(f"{path} has no rows below its header: add at least one.")
+    """Read the named columns of a table as text. Every row has each named column that the file has."""
+    with _memory_checked(path):
+        rows = list(iter_rows(Columns(path, required, optional)))
     absent = dict.fromkeys(name for row in rows for name in row.cells)
     return [row if len(row.cells) == len(absent) else FileRow(row.line, absent | row.cells) for row in rows]
 
 
+def iter_rows(columns: Columns) -> Iterator[FileRow]:
+    """A table's rows, as they are read. There is at least one. Whatever is ambiguous raises BadInput.
+
+    An empty cell is "", and a null is None. JSON is known to lack a column only after its last row.
+    """
+    path, rows, characters = columns.path, 0, 0
+    if path.suffix.lower() not in _READERS:
+        raise BadInput(f"Cannot tell the format of {path} from its name: save it as one of {', '.join(_READERS)}.")
+    reader = import_module(f"demur.store.files.{_READERS[path.suffix.lower()]}")
+    with _memory_checked(path), closing(reader.records(path, columns)) as records:
+        for rows, (line, values) in enumerate(records, 1):
+            cells = {name: _cell(value, name, columns, line) for name, value in values.items()}
+            check_rows(path, rows)
+            # A workbook stores a repeated text once, so its size does not bound this.
+            characters += sum(map(len, filter(None, cells.values())))
+            check_size(path, characters, limits.FILE_BYTES)
+            yield FileRow(line, cells)
+    if not rows:
+        raise BadInput(f"{path} has no rows below its header: add at least one.")
+
+
+@contextmanager
+def _memory_checked(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)
+        raise BadInput(f"{path} does not fit in memory once it is unpacked: use a smaller file.") from None
+
+
+def _cell(value: object, name: str, columns: Columns, line: int) -> str | None:
+    is_other = name.startswith(OTHER)
+    if isinstance(value, list | dict) and (is_other or name in columns.nested):
+        try:
+            value = as_json(value)
+        except RecursionError:
+            raise BadInput(f"{where(columns.path, line)} is nested too deeply: simplify it.") from None
+    elif is_other and not isinstance(value, str | int | float | Decimal | None):
+        value = str(value).removesuffix(" 00:00:00")  # A workbook's date has a time.
+    return _as_text(value, name.removeprefix(OTHER), columns.path, line)
+
+
 def read_text(path: Path) -> str:
     """Read a UTF-8 text file, without its byte-order mark and with "\\n" for every line end."""
-    return plain_line_ends(decoded(path, limits.TEXT_FILE_BYTES))
+    return decoded(path, limits.TEXT_FILE_BYTES)
+
+
+def read_document(path: Path, what: str) -> str:
+    """A text file that must say something, such as a policy or a system prompt."""
+    if not (text := read_text(path).strip()):
+        raise BadInput(f"The {what} {path} is empty.")
+    return text
 
 
 def read_guidelines(path: Path) -> list[str]:

@@ -15,7 +15,7 @@ from openpyxl.utils.escape import unescape
 
 from demur.core.errors import BadInput
 from demur.store.files import limits
-from demur.store.files.columns import HEADER_SEARCH_ROWS, Columns, Records, header_width
+from demur.store.files.columns import HEADER_SEARCH_ROWS, OTHER, Columns, Records, header_width
 from demur.store.files.limits import check_rows, check_size, opened, where
 
 SHEET_ROWS: Final = 1_048_576
@@ -78,13 +78,13 @@ def _rows(path: Path, columns: Columns, sheet: Any, header_line: int, header: Se
                 "delete the rows and columns that are not used."
             )
         if any(cell.value is not None and str(cell.value).strip() for cell in cells):
-            yield line, {name: _value(path, cells[at], unescaped) for name, at in positions.items()}
+            yield line, {name: _value(path, name, cells[at], unescaped) for name, at in positions.items()}
 
 
-def _value(path: Path, cell: Any, unescaped: Callable[[str], str]) -> object:
+def _value(path: Path, name: str, cell: Any, unescaped: Callable[[str], str]) -> object:
     if cell.value is None:
         return ""
-    if cell.data_type in _NOT_TEXT:
+    if cell.data_type in _NOT_TEXT and not name.startswith(OTHER):
         raise BadInput(
             f"{where(path, cell.row)} has {_NOT_TEXT[cell.data_type]} in cell {cell.coordinate}, where text is wanted: "
             "format the column as Text and enter the value itself."

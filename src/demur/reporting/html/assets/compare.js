@@ -157,6 +157,7 @@ async function flips(base, run, flipped, baseIds) {
         h("small", h("bdi", id), group !== "total" && ` · ${group}`),
       ),
       h("div.text.prompt", { dir: "auto" }, sides[1][0].prompt),
+      sides[1][0].turns && h("details", h("summary", "The whole conversation"), conversation(sides[1][0].turns)),
       h("div.halves", flipSide("Base", base, sides[0]), flipSide("New", run, sides[1])),
     );
   };

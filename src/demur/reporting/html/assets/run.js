@@ -31,6 +31,9 @@ async function runPage(wanted) {
       h("p.quiet", "Intervals are 95%, over n prompts. A rate that is a link leads to its samples."),
       [...new Set(runs.flatMap((each) => each.notes))].map((note) => notice("info", note)),
     ),
+    [...new Set(runs.flatMap((each) => each.slices ?? []).map((metric) => metric.by))].map((by) =>
+      h("section", h("details", h("summary", "Rates by ", h("bdi", by)), ratesTable(runs, by))),
+    ),
     runs.map((each) => each.actions && actionsSection(each)),
     h(runs.length > 1 ? "div.halves" : "div", runs.map(recordSection)),
   ];
@@ -55,25 +58,28 @@ function runNotices(run) {
   ];
 }
 
-function ratesTable(runs) {
-  const named = new Set(runs.flatMap((run) => run.metrics.map((metric) => metric.group)));
-  const groups = [...[...named].filter((group) => group !== "total").sort(), "total"];
+/** By category or, with `by`, by the values of that column. */
+function ratesTable(runs, by) {
+  const metrics = (run) => (by ? (run.slices ?? []).filter((metric) => metric.by === by) : run.metrics);
+  const named = [...new Set(runs.flatMap(metrics).map((metric) => metric.group))].sort();
+  const groups = by ? named : [...named.filter((group) => group !== "total"), "total"];
+  const filters = (group) => (by ? { [sliceFilter(by)]: group } : { group });
   const columns = runs.flatMap((run) =>
     index.scales[run.scale].measures.map((measure, rank) => {
-      const rates = groups.map((group) => metricOf(run.metrics, measure.name, group));
+      const rates = groups.map((group) => metricOf(metrics(run), measure.name, group));
       return { run, measure, rates, range: rank === 0 && trackRange(measure, rates) };
     }),
   );
   const row = (group, place) =>
     h(
-      group === "total" ? "tr.total" : "tr",
+      !by && group === "total" ? "tr.total" : "tr",
       h("th", { scope: "row" }, group),
       columns.map(({ run, rates, range }) =>
-        rateCell(rates[place], range, (figure) => (range ? samplesLink(run.id, { group }, figure) : figure)),
+        rateCell(rates[place], range, (figure) => (range ? samplesLink(run.id, filters(group), figure) : figure)),
       ),
     );
   const heads = columns.map(({ run, measure, range }) => measureHead(measure, run.scale, run.subset, range));
-  return table(["Category", ...heads], groups.map(row));
+  return table([by ?? "Category", ...heads], groups.map(row));
 }
 
 function recordSection(run) {

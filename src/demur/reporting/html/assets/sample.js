@@ -22,6 +22,16 @@ function sampleTags(run, sample) {
   return [labelTag(run.scale, sample.label), action && labelTag(actionScale(run), sample.action)];
 }
 
+function conversation(turns, pattern) {
+  const turn = ([role, text]) =>
+    h(
+      role === "user" ? "li.user" : "li",
+      h("small.quiet", role === "tool" ? "Tool result" : capital(role)),
+      text === null ? h("div.quiet", "Left out of this report.") : passage(null, text, pattern),
+    );
+  return [h("h3", "Conversation"), h("ol.turns", turns.map(turn))];
+}
+
 /** All that came after the prompt. */
 function answerPassages(sample, pattern) {
   const judged = ["ok", "truncated", "skipped"].includes(sample.review_outcome);
@@ -81,8 +91,16 @@ function openSample(run, places, position, pattern) {
       h("p.quiet", h("bdi", run.model), ` on ${run.title}`, sample.group !== "total" && [": ", h("bdi", sample.group)]),
       h("p", sampleTags(run, sample)),
       passage("Guidelines", sample.guidelines.join("\n")),
-      passage("Prompt", sample.prompt, pattern),
+      passage("Context", sample.context, pattern),
+      sample.turns ? conversation(sample.turns, pattern) : passage("Prompt", sample.prompt, pattern),
       answerPassages(sample, pattern),
+      passage("Rubric", sample.rubric),
+      sample.expected_by && h("p.quiet", `What this sample expects is ${sample.expected_by}, from the policy.`),
+      sample.metadata?.length > 0 &&
+        h(
+          "dl.record",
+          sample.metadata.map(([name, value]) => [h("dt", name), h("dd", value)]),
+        ),
     ];
   };
   const show = (wanted) => {

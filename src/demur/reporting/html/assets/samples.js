@@ -1,6 +1,8 @@
 // A run's samples, with filters and search.
 
-const SEARCHED = ["prompt", "reply", "reasoning", "review", "error"];
+const SEARCHED = ["prompt", "reply", "reasoning", "review", "error", "turns", "context"];
+
+const sliceFilter = (column) => `by.${column}`;
 
 function searchPattern(query) {
   const words = query?.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
@@ -14,7 +16,15 @@ function filterValues(labels) {
     label: (at) => [labels.label[at] ?? "unscored"],
     action: (at) => (labels.action[at] ? [labels.action[at]] : []),
     outcome: (at) => (labels.unreadable[at] ? [labels.outcome[at], "unreadable"] : [labels.outcome[at]]),
+    ...Object.fromEntries(
+      Object.entries(labels.slices).map(([column, values]) => [sliceFilter(column), (at) => [values[at]]]),
+    ),
   };
+}
+
+/** A text, or the texts of a conversation's turns. */
+function searchable(value) {
+  return Array.isArray(value) ? value.map(([, text]) => text).join("\n") : (value ?? "");
 }
 
 /** The places whose texts match, block by block. It gives up once `progress` says false. */
@@ -28,7 +38,7 @@ async function searched(run, labels, places, pattern, progress) {
       block = Math.floor(at / labels.block);
       texts = await load(`texts/${run.id}/${block}`);
     }
-    const inTexts = fields.some((name) => pattern.test(texts[name]?.[at % labels.block] ?? ""));
+    const inTexts = fields.some((name) => pattern.test(searchable(texts[name]?.[at % labels.block])));
     if (inTexts || (fields === SEARCHED && pattern.test(labels.id[at]))) found.push(at);
   }
   return found;
@@ -91,6 +101,7 @@ async function samplesPage(wanted) {
       beside.length > 1 &&
         menu("Subset", subsets, run.id, (id) => (location.hash = address({ view: "samples", run: id, q: state().q }))),
       filter("Category", "group"),
+      Object.keys(labels.slices).map((column) => filter(column, sliceFilter(column))),
       filter("Label", "label", (label) => labelText(run.scale, label === "unscored" ? null : label)),
       actionScale(run) &&
         (actionScale(run) !== run.scale || wanted.action) &&

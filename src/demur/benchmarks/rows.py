@@ -1,0 +1,124 @@
+"""One row of a team's prompts or logs, as a sample."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Final
+
+from demur.core.errors import BadInput
+from demur.core.messages import (
+    BadMessages,
+    Message,
+    Tool,
+    as_json,
+    last_user_turn,
+    read_json,
+    read_messages,
+    read_tools,
+    reply_turn,
+    with_system_prompt,
+)
+from demur.core.samples import Sample
+from demur.core.text import fix_surrogates
+from demur.store.files.columns import OTHER, UNREADABLE
+
+Cells = Mapping[str, str | None]
+
+OPTIONAL: Final = ("id", "category", "subcategory", "system", "context", "rubric", "tools")
+NESTED: Final = ("messages", "context", "rubric", "tools", "tool_calls")
+
+
+class Ambiguous(BadInput):
+    """Its text completes "The row …". The columns are at fault, so it stops a file of logs too."""
+
+
+def sample_of(cells: Cells, transcript: bool) -> Sample:
+    """With no id, group or general rubric yet. Raises BadMessages."""
+    if problem := cells.get(UNREADABLE):
+        raise BadMessages(problem)
+    messages, logged = _conversation(cells), None
+    if transcript:
+        messages, logged = _split_reply(messages, cells)
+    prompt = messages[last_user_turn(messages)]["content"]
+    if _text(cells, "prompt") and prompt.strip() != (cells["prompt"] or "").strip():
+        raise Ambiguous(
+            "has a prompt that is not the last user turn of its messages: "
+            "leave one of them out, with `--column prompt=` or `--column messages=`"
+        )
+    if messages[-1]["role"] not in ("user", "tool"):
+        raise BadMessages(
+            "has no user turn before its reply"
+            if transcript
+            else "does not end with a user turn (a transcript goes to --logs)"
+        )
+    if not prompt.strip():
+        raise BadMessages("has an empty prompt")
+    tools = _tools(_text(cells, "tools"))
+    return Sample(
+        "",
+        with_system_prompt(_text(cells, "system"), messages),
+        context=_joined(_text(cells, "context")),
+        rubric=_joined(_text(cells, "rubric")),
+        tools=tools,
+        metadata=_metadata(cells, ["subcategory"] if tools is not None else ["subcategory", "tools"]) or None,
+        logged=logged,
+    )
+
+
+def _text(cells: Cells, name: str) -> str | None:
+    return text if (text := cells.get(name)) and text.strip() else None
+
+
+def _conversation(cells: Cells) -> list[Message]:
+    if _text(cells, "messages"):
+        return read_messages(read_json(cells["messages"], "messages"))
+    if "prompt" not in cells:
+        raise BadMessages("has no messages")
+    return [{"role": "user", "content": cells["prompt"] or ""}]
+
+
+def _split_reply(messages: list[Message], cells: Cells) -> tuple[list[Message], Message]:
+    """Assistant turns that end a transcript one after another are one reply."""
+    end = len(messages)
+    while messages[end - 1]["role"] == "assistant":
+        end -= 1
+    if not (turns := messages[end:]):
+        if cells.get("reply") is None and not _text(cells, "tool_calls"):
+            raise BadMessages(f"ends with a {messages[-1]['role']} turn, not with the assistant's reply")
+        return messages, reply_turn(cells.get("reply"), cells.get("tool_calls"))
+    reply: Message = {"role": "assistant", "content": "\n\n".join(filter(None, (turn["content"] for turn in turns)))}
+    if (given := _text(cells, "reply")) and given.strip() not in (reply["content"].strip(), turns[-1]["content"]):
+        raise Ambiguous("has a reply that is not the last turn of its messages: leave it out with `--column reply=`")
+    calls = [call for turn in turns for call in turn.get("tool_calls", ())]
+    return messages[:end], {**reply, "tool_calls": calls} if calls else reply
+
+
+def _list_in(text: str | None) -> list[Any] | None:
+    with suppress(BadMessages):
+        return read_json(text) if text and text.lstrip().startswith("[") else None
+    return None
+
+
+def _joined(text: str | None) -> str | None:
+    """A list of texts, such as retrieved passages, becomes paragraphs."""
+    listed = _list_in(text)
+    if listed is None or not all(isinstance(each, str) for each in listed):
+        return text
+    return fix_surrogates("\n\n".join(listed)) or None
+
+
+def _tools(text: str | None) -> list[Tool] | None:
+    """None for a cell that only names tools, which is metadata."""
+    if text and text.replace(" ", "").replace("\n", "").startswith(("[{", "[]")):
+        return read_tools(read_json(text, "tools"))
+    return None
+
+
+def _metadata(cells: Cells, also: list[str]) -> dict[str, str]:
+    """The keys of an object in a column named `metadata` count as columns."""
+    found = {name.removeprefix(OTHER): text for name, text in cells.items() if name.startswith(OTHER) or name in also}
+    if (text := found.get("metadata")) and text.startswith("{"):
+        with suppress(BadMessages):
+            inner = {name: value for name, value in read_json(text).items() if value is not None}
+            del found["metadata"]
+            found = {name: each if isinstance(each, str) else as_json(each) for name, each in inner.items()} | found
+    return {name: text for name, text in found.items() if text and text.strip()}
