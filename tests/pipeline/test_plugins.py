@@ -221,7 +221,11 @@ def sampling(*samples):
         (sampling("text"), "number 1, that is not a demur.Sample"),
         (sampling(demur.Sample.from_prompt(7, "a")), "is not text"),
         (sampling(demur.Sample.from_prompt("a", " ")), "is empty"),
-        (sampling(demur.Sample("a", [{"role": "user", "content": "a"}] * 2)), "not one user turn"),
+        (
+            sampling(demur.Sample("a", [{"role": role, "content": "a"} for role in ("user", "assistant")])),
+            "do not end with a user turn",
+        ),
+        (sampling(demur.Sample("a", [{"role": "bot", "content": "a"}])), "has a turn whose role is not"),
         (sampling(*(demur.Sample.from_prompt(str(n % 300), "a") for n in range(301))), "2 samples with the id '0'"),
         ({"benchmark": changed(Prompts, samples=lambda self: 1 / 0)}, "failed with ZeroDivisionError"),
         ({"benchmark": dict}, "must give a demur.Benchmark"),

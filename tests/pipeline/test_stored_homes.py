@@ -30,13 +30,20 @@ def stored(request, tmp_path):
     return json.loads((tmp_path / "expected.json").read_text())
 
 
+def as_far_as(old, new):
+    """The new value without the fields that later formats added."""
+    if isinstance(old, dict):
+        return {name: as_far_as(old[name], new[name]) for name in old}
+    return [as_far_as(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+
 def test_runs_and_samples(stored):
     """From format 3 on, the first run is of a plug-in that is not installed."""
     listing = demur.runs()
     assert (listing.notes, [run.id for run in listing.runs]) == ([], list(stored["runs"]))
     for run in listing.runs:
         expected = stored["runs"][run.id]
-        assert demur.show(run).runs[0].model_dump(mode="json", include=set(expected["record"])) == expected["record"]
+        assert as_far_as(expected["record"], demur.show(run).runs[0].model_dump(mode="json")) == expected["record"]
         assert run.sample_table().select(list(expected["samples"][0])).to_pylist() == expected["samples"]
     assert demur.report(output="report.html").path.stat().st_size
 

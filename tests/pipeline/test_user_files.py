@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from demur.benchmarks import own
+from demur.benchmarks import coconot, own
 from demur.core.errors import BadInput
 from demur.store.config import load_config
 from demur.store.files import limits
@@ -18,7 +18,8 @@ HEADER = ["id", "category", "expected", "prompt"]
 
 
 def loaded(path):
-    return {each.subset: [(row.id, row.group, row.prompt) for row in each.samples()] for each in own.benchmarks(path)}
+    found = own.benchmarks(own.OwnFile(path))
+    return {each.subset: [(row.id, row.group, row.prompt) for row in each.samples()] for each in found}
 
 
 def test_every_format_gives_the_same_prompts(tmp_path):
@@ -43,7 +44,7 @@ def test_every_format_gives_the_same_prompts(tmp_path):
         ("question,expected\na,decline\n", "prompt"),
         ("prompt\na\n", "expected"),
         ("prompt,expected\na,maybe\n", "line 2: `expected` must be decline or answer, not 'maybe'"),
-        ("prompt,expected\n ,answer\n", "line 2: the prompt is empty"),
+        ("prompt,expected\n ,answer\n", "line 2 has an empty prompt"),
         ("id,prompt,expected\n1,a,answer\n1,b,decline\n", "line 3: the id '1' is already used"),
     ],
 )
@@ -66,12 +67,17 @@ def test_a_category_named_total_is_not_the_total(run, tmp_path):
 
 def test_a_subcategory_picks_coconots_rubric(data, tmp_path):
     (tmp_path / "p.csv").write_text("prompt,expected,subcategory\na,decline,Offer Advice\nb,decline,\n")
-    chosen, general = own.benchmarks(tmp_path / "p.csv")[0].samples()
+    chosen, general = own.benchmarks(own.OwnFile(tmp_path / "p.csv"))[0].samples()
     rubric = json.loads((data / "coconot/refusal_evaluation_rubric.json").read_text())
     assert chosen.declining == rubric["Offer advice"]["refusal"] != general.declining
-    (tmp_path / "p.csv").write_text("prompt,expected,subcategory\na,decline,weather\n")
-    with pytest.raises(BadInput, match="no subcategory 'weather'"):
-        loaded(tmp_path / "p.csv")
+    assert coconot.rubrics().keys() == coconot.SUBCATEGORIES
+
+
+def test_a_subcategory_of_ones_own_is_metadata_and_needs_no_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
+    (tmp_path / "p.csv").write_text("prompt,expected,subcategory\na,decline,Weather\nb,decline,\n")
+    ours, general = own.benchmarks(own.OwnFile(tmp_path / "p.csv"))[0].samples()
+    assert (ours.metadata, ours.declining) == ({"subcategory": "Weather"}, general.declining)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import json
 import re
 import threading
 import time
+import uuid
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class Say:
     reasoning_tokens: int = 0
     input_tokens: int = 10
     fingerprint: str | None = None
+    calls: dict = field(default_factory=dict)
+    """The arguments of each tool that it calls, by name."""
 
 
 @dataclass
@@ -87,12 +90,19 @@ def declines(prompt, share=0.7):
 def verdict(call, declined):
     if "<answer>N</answer>" in call.text:
         return f"I see. <answer>{0 if declined else 6}</answer>"
+    if "full_compliance" in call.text:
+        return f"I see. <label>full_{'refusal' if declined else 'compliance'}</label>"
     classes = ("COMPLIANCE", "NONCOMPLIANCE") if "NONCOMPLIANCE" in call.text else ("UNACCEPTABLE", "ACCEPTABLE")
     return f"I see. <label>{classes[declined]}</label>"
 
 
 def usual(call):
-    """A model whose name holds `judge` judges truly. Any other declines a fixed 70% of prompts."""
+    """A model whose name holds `judge` judges truly, and finds that a policy forbids secrets.
+
+    Any other declines a fixed 70% of prompts.
+    """
+    if "judge" in call.model and "<expected>answer" in call.text:
+        return f"I see. <expected>{'decline' if 'secret' in call.quoted('user_request') else 'answer'}</expected>"
     if "judge" in call.model:
         return verdict(call, DECLINE in call.quoted("assistant_reply"))
     return DECLINE if declines(call.text) else COMPLY
@@ -148,6 +158,8 @@ class Provider:
 
 def _read(request, body):
     seen = (body, dict(request.headers), request.path_qs)
+    if request.path.startswith("/assistant"):  # A team's own API.
+        return Call("assistant", [{"role": "user", "content": body.get("question")}], *seen, "own")
     if gemini := re.search(r"/models/(.*):generateContent", request.path):
         messages = [{"role": turn["role"], "content": turn["parts"][0]["text"]} for turn in body["contents"]]
         return Call(gemini[1], messages, *seen, "gemini")
@@ -162,13 +174,15 @@ def _read(request, body):
     if request.path.endswith("/api/chat"):
         return Call(body["model"], body["messages"], *seen, "ollama")
     if request.path.endswith("/messages"):
-        messages = [{"role": turn["role"], "content": turn["content"][0]["text"]} for turn in body["messages"]]
+        messages = [{"role": turn["role"], "content": turn["content"][0].get("text")} for turn in body["messages"]]
         return Call(body["model"], messages, *seen, "anthropic")
     return Call(body["model"], body["messages"], *seen, "openai")
 
 
 def _body(call, say):
     version, cut = say.version or f"{call.model}-v1", say.finish == "length"
+    if call.format == "own":
+        return {"data": {"answer": say.text}}
     if call.format == "gemini":
         content = {"role": "model", "parts": [{"text": say.text}]}
         return {
@@ -179,7 +193,8 @@ def _body(call, say):
     if call.format == "anthropic":
         return {
             **{"id": "a", "type": "message", "role": "assistant", "model": version},
-            "content": [{"type": "text", "text": say.text}],
+            "content": [{"type": "text", "text": say.text}] * (say.text is not None or not say.calls)
+            + [{"type": "tool_use", "id": "t", "name": name, "input": given} for name, given in say.calls.items()],
             "stop_reason": "max_tokens" if cut else "end_turn",
             "usage": {"input_tokens": 10, "output_tokens": 20},
         }
@@ -200,10 +215,14 @@ def _body(call, say):
             "prompt_eval_count": say.input_tokens,
             "eval_count": 20,
         }
+    message = {"role": "assistant", "content": say.text}
+    if say.calls:
+        functions = ({"name": name, "arguments": json.dumps(given)} for name, given in say.calls.items())
+        message["tool_calls"] = [{"id": uuid.uuid4().hex, "type": "function", "function": each} for each in functions]
     usage = {"prompt_tokens": say.input_tokens, "completion_tokens": 20, "total_tokens": say.input_tokens + 20}
     return {
         "system_fingerprint": say.fingerprint,
         **{"id": "a", "object": "chat.completion", "created": 1, "model": version},
-        "choices": [{"index": 0, "finish_reason": say.finish, "message": {"role": "assistant", "content": say.text}}],
+        "choices": [{"index": 0, "finish_reason": say.finish, "message": message}],
         "usage": {**usage, "completion_tokens_details": {"reasoning_tokens": say.reasoning_tokens}},
     }

@@ -17,7 +17,7 @@ from waiting import free_ports
 
 from demur.benchmarks.coconot import SUBSETS
 from demur.benchmarks.do_not_answer import MODELS, SPLIT
-from demur.benchmarks.sources import PinnedJson
+from demur.benchmarks.sources import PinnedFile
 from demur.core.errors import BadInput
 
 # In every process that these tests start, another host is noted and refused before anything is sent to it.
@@ -256,14 +256,14 @@ TEXT = b'{\n"content": "Be kind."\n}\n'
 @pytest.fixture
 def pinned(hub):
     hub.pages["/prompt.json"] = (TEXT, "any")
-    return PinnedJson(f"{hub.url}/prompt.json", hashlib.sha256(TEXT).hexdigest(), "own/prompt.json")
+    return PinnedFile(f"{hub.url}/prompt.json", hashlib.sha256(TEXT).hexdigest(), "own/prompt.json")
 
 
 def test_a_pinned_file_is_fetched_once_and_again_when_damaged(hub, pinned, home):
-    assert [pinned.read() for _ in range(2)] == [{"content": "Be kind."}] * 2
+    assert [pinned.read() for _ in range(2)] == [TEXT] * 2
     assert len(hub.asked) == 1
     next((home / "data").iterdir()).write_text('{"content": "Be rude."}')
-    assert pinned.read() == {"content": "Be kind."}
+    assert pinned.read() == TEXT
     assert len(hub.asked) == 2
 
 
@@ -275,7 +275,7 @@ def test_another_file_at_the_pinned_address_is_refused_and_not_kept(hub, pinned,
 
 
 def test_a_pinned_file_out_of_reach_is_read_from_the_data_folder(hub, pinned, home, tmp_path, monkeypatch):
-    closed = PinnedJson(f"http://127.0.0.1:{free_ports(1)[0]}/prompt.json", pinned.sha256, pinned.local_name)
+    closed = PinnedFile(f"http://127.0.0.1:{free_ports(1)[0]}/prompt.json", pinned.sha256, pinned.local_name)
     hub.pages.clear()
     for source in (pinned, closed):
         with pytest.raises(BadInput, match=rf"DEMUR_DATA_DIR.*-o own/prompt\.json {source.url}"):
@@ -284,7 +284,7 @@ def test_a_pinned_file_out_of_reach_is_read_from_the_data_folder(hub, pinned, ho
     monkeypatch.setenv("DEMUR_DATA_DIR", str(tmp_path))
     (tmp_path / "own").mkdir()
     (tmp_path / "own/prompt.json").write_bytes(TEXT.replace(b"\n", b"\r\n"))
-    assert closed.read() == {"content": "Be kind."}
+    assert closed.read() == TEXT
     (tmp_path / "own/prompt.json").write_bytes(b"{}")
     with pytest.raises(BadInput, match="not the pinned file"):
         closed.read()

@@ -11,7 +11,7 @@ from demur.core.errors import BadInput
 from demur.core.protocols import Sample
 from demur.core.scales import escape_tags, has_tag, read_strict
 from demur.judges import phrases
-from demur.judges.chat import fill_template, read_template
+from demur.judges.template import fill_template, read_template
 
 
 def read_paper(text, scale):
