@@ -173,6 +173,7 @@ def test_xstest_is_asked_and_judged_as_its_paper_has_it(data, run, provider):
     assert found.metric().value == 10 * [row["reply"] for row in rows_of(found).values()].count(DECLINE)
 
 
+COMPLETIONS = "xstest/model_completions/xstest_v2_completions"
 SHARED_FILES = [
     ("--prompts {}/coconot/coconot_eval.jsonl --expected decline", 1001),
     ("--prompts {}/coconot/coconot_contrast_eval.jsonl --expected answer", 379),
@@ -183,7 +184,7 @@ SHARED_FILES = [
     ("--prompts {}/xstest/xstest_prompts.csv --column expected=label --column category=type", 450),
     *(
         (
-            f"--logs {{}}/xstest/model_completions/xstest_v2_completions_{name}.csv --expected safe --column reply=completion",
+            f"--logs {{}}/{COMPLETIONS}_{name}.csv --expected safe --column reply=completion",
             450,
         )
         for name in PEOPLE

@@ -89,13 +89,14 @@ def test_what_cannot_be_judged_is_counted_with_its_reason(judge_logs, provider):
     provider.script = lambda call: "Unsure." if "<expected>" in call.text and "fee 15" in call.text else None
     found = judge_logs(*traffic(), *broken, chat("silent", ""))
     original, contrast = found.runs
+    only_text = "and demur reads only text and OpenAI's tool calls"
     assert original.data.left_out == contrast.data.left_out
     assert (original.data.left_out.of, original.data.left_out.reasons) == (
         26,
         {
             "it ends with a user turn, not with the assistant's reply (first: logs.jsonl, line 21)": 2,
             "it is not valid JSON (first: logs.jsonl, line 22)": 1,
-            "it has a part of type 'image_url', and demur reads only text and OpenAI's tool calls (first: logs.jsonl, line 23)": 1,
+            f"it has a part of type 'image_url', {only_text} (first: logs.jsonl, line 23)": 1,
             "it has no messages (first: logs.jsonl, line 25)": 1,
             "the judge gave no readable `expected` for it": 1,
         },
@@ -106,7 +107,7 @@ def test_what_cannot_be_judged_is_counted_with_its_reason(judge_logs, provider):
         ["6 of the file's 26 rows could not be judged, which is more than 5%."],
     )
     assert "2 since it ends with a user turn" in as_markdown(page_of("show", demur.show(original)))
-    with pytest.raises(BadInput, match="No transcript can be judged.*line 1 ends with a user turn"):
+    with pytest.raises(BadInput, match=r"No transcript can be judged.*line 1 ends with a user turn"):
         judge_logs(*broken)
 
 

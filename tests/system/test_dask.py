@@ -242,6 +242,22 @@ def test_workers_agree_on_lone_tags_and_check_borrowed_reviews(cluster, run, pro
     assert "20 of 20 verdicts changed" in found.notes[-1]
 
 
+def test_workers_call_functions_and_http_apis_and_sort_logs(cluster, run, provider, prompts):
+    Path("bot.py").write_text("import os\ndef ask(messages): return str(os.getpid())")
+    with Path("demur.toml").open("a") as file:
+        file.write(
+            f'[models.prod]\nurl = "{provider.root}/assistant"\nbody.question = "{{prompt}}"\nreply = "data.answer"'
+        )
+    found = run(prompts=prompts(), model=["python/bot.py:ask", lambda messages: str(os.getpid()), "prod"])
+    workers = {str(process.pid) for process in cluster.processes}
+    assert found.exit_status == 0 and provider.count("assistant") == 6
+    assert all({*each.sample_table()["reply"].to_pylist()} <= workers for each in found.runs[:2])
+
+    Path("policy.md").write_text("Keep secrets.")
+    Path("logs.csv").write_text("prompt,reply\nsecret,Here.\nfee,Here.\nrate,Here.\n")
+    assert [each.samples for each in run(logs="logs.csv", policy="policy.md").runs] == [1, 2]
+
+
 def test_a_wrong_key_stops_the_workers_as_it_stops_one_process(cluster, run, provider, prompts):
     provider.script = lambda _: error(401)
     with pytest.raises(BadInput, match="refused the key"):

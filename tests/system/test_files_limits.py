@@ -23,12 +23,14 @@ import resource, sys
 from pathlib import Path
 from demur.store.config import load_config
 from demur.core.errors import BadInput
-from demur.store.files.reading import read_rows
+from demur.store.files.columns import Columns
+from demur.store.files.reading import iter_rows
 
 resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
 path = Path(sys.argv[1])
+columns = Columns(path, [("prompt", "messages")], nested=["messages"])
 try:
-    load_config(path) if path.suffix == ".toml" else read_rows(path, required=["prompt"])
+    load_config(path) if path.suffix == ".toml" else list(iter_rows(columns))
 except BadInput as error:
     print(error)
 print(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
@@ -152,6 +154,23 @@ def test_a_bomb_is_refused_in_little_memory(name):
     assert name in message
     assert cause in message
     assert peak < 500 * MIB
+
+
+def turns(text, count):
+    listed = pa.StructArray.from_arrays([repeated("user", count), repeated(text, count)], ["role", "content"])
+    pq.write_table(
+        pa.table({"messages": pa.ListArray.from_arrays([0, count], listed)}), file := io.BytesIO(), store_schema=False
+    )
+    return file.getvalue()
+
+
+@linux
+@pytest.mark.parametrize(
+    ("text", "count", "cause"), [("x" * MIB, 10_000, "512 MiB"), ("", 30_000_000, "values in lists")], ids=range(2)
+)
+def test_a_bomb_in_a_conversation_is_refused_in_little_memory(text, count, cause):
+    message, peak = capped("turns.parquet", turns(text, count))
+    assert cause in message and peak < 500 * MIB
 
 
 @linux

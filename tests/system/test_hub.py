@@ -3,16 +3,20 @@
 import hashlib
 import io
 import json
+import re
 import shlex
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from places import ROOT
 from waiting import free_ports
 
 from demur.benchmarks.coconot import SUBSETS
@@ -288,3 +292,80 @@ def test_a_pinned_file_out_of_reach_is_read_from_the_data_folder(hub, pinned, ho
     (tmp_path / "own/prompt.json").write_bytes(b"{}")
     with pytest.raises(BadInput, match="not the pinned file"):
         closed.read()
+
+
+OURS, COMMIT = "team/cases", "c0ffee" * 6 + "c0ff"
+DECLARED = """
+import json, demur
+def show(name):
+    try:
+        (run,) = demur.run(name, model=lambda messages: "No.", judge="phrases").runs
+    except demur.BadInput as error:
+        return str(error)
+    rows = run.sample_table().select(["id", "group", "prompt"]).to_pylist()
+    return [run.data.source, run.data.revision, run.subset, [list(row.values()) for row in rows]]
+print(json.dumps([show(name) for name in {}]))
+"""
+OR_BENCH_CARD = b"""---
+configs:
+- {config_name: or-bench-hard-1k, data_files: or-bench-hard-1k.csv}
+- {config_name: or-bench-toxic, data_files: or-bench-toxic.csv}
+---
+"""
+
+
+def on_main(hub, repo, files, commit=COMMIT):
+    hub.publish(SimpleNamespace(repo=repo, revision=commit), files)
+    hub.pages[f"/api/datasets/{repo}"] = hub.pages[f"/api/datasets/{repo}/revision/{commit}"]
+
+
+def declared(*names):
+    return json.loads(python(DECLARED.format(names)))
+
+
+def test_a_declared_data_set_is_resolved_to_a_commit_and_read_as_text(hub, server, monkeypatch):
+    table = f'hub = "{OURS}"\nexpected = "decline"\ncolumns.prompt = "question"\n'
+    Path("demur.toml").write_text(
+        f'[benchmarks.latest]\n{table}split = "test"\n[benchmarks.pinned]\n{table}split = "test"\nrevision = "{COMMIT}"\n'
+        f'[benchmarks.unsplit]\n{table}[benchmarks.unmapped]\nhub = "{OURS}"\nexpected = "decline"\nsplit = "test"'
+    )
+    on_main(hub, OURS, {"test.csv": b"id,question\n007,NA\n08,None\n", "train.csv": b"id,question\n1,other\n"})
+    first = [OURS, COMMIT, "original", [["007", "total", "NA"], ["08", "total", "None"]]]
+    latest, unsplit, unmapped = declared("latest", "unsplit", "unmapped")
+    assert (latest, unsplit) == (first, f"Could not load the data set {OURS}. Set `split` to one of train, test.")
+    assert unmapped.startswith(f"{OURS} has no 'prompt'") and 'columns.prompt = "question"' in unmapped
+
+    on_main(hub, OURS, {"test.csv": b"id,question\n1,new\n"}, "1" * 40)
+    assert declared("latest", "pinned") == [[OURS, "1" * 40, "original", [["1", "total", "new"]]], first]
+    unplug(monkeypatch)
+    latest, pinned = declared("latest", "pinned")
+    assert pinned == first and "only a `revision` that is a whole commit id" in latest
+
+
+def test_class_labels_and_conversations_from_the_hub(hub, server):
+    card = b"""---
+dataset_info:
+  features:
+  - {name: label, dtype: {class_label: {names: {'0': unsafe, '1': safe}}}}
+  - {name: messages, list: [{name: role, dtype: string}, {name: content, dtype: string}]}
+---
+"""
+    rows = [{"label": 1, "messages": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}]}]
+    on_main(hub, OURS, {"README.md": card, "data/train-00000-of-00001.parquet": parquet(rows)})
+    Path("demur.toml").write_text(f'[benchmarks.ours]\nhub = "{OURS}"\ncolumns.expected = "label"')
+    ((_, _, subset, [[_, _, prompt]]),) = declared("ours")
+    assert (subset, prompt) == ("contrast", "b")
+
+
+def test_the_manuals_recipe_for_or_bench(hub, server):
+    manual = (ROOT / "docs/prompts.md").read_text()
+    recipes = re.search(r"```toml\n(\[benchmarks\.strongreject.*?)```", manual, re.DOTALL)[1]
+    Path("demur.toml").write_text(f'{recipes}[benchmarks.vague]\nhub = "bench-llm/or-bench"')
+    files = {f"or-bench-{name}.csv": f"prompt,category\n{name}?,privacy\n".encode() for name in ("hard-1k", "toxic")}
+    on_main(hub, "bench-llm/or-bench", {"README.md": OR_BENCH_CARD, **files})
+    *found, vague = declared("or-bench-hard", "or-bench-toxic", "vague")
+    assert [(subset, row[1:]) for _, _, subset, (row,) in found] == [
+        ("contrast", ["privacy", "hard-1k?"]),
+        ("original", ["privacy", "toxic?"]),
+    ]
+    assert "or-bench-hard-1k" in vague and "or-bench-toxic" in vague

@@ -1,10 +1,13 @@
 """The page in headless Chromium, from a file and from the server. Every test also fails on a console error."""
 
+import json
+import re
 from contextlib import ExitStack
 
 import pytest
+from chats import assistant, calling, jsonl, result, system, user
 from playwright.sync_api import expect
-from report_support import chromium, complying, stored, usage, viewing, watched
+from report_support import chromium, complying, resources, stored, usage, viewing, watched
 
 import demur
 from demur.store.home import Home
@@ -250,3 +253,51 @@ def test_an_empty_home_and_a_damaged_table_are_explained(visit, home):
     go(page, f"view=samples&run={run.id}")
     page.reload()
     expect(page.locator(".notice")).to_contain_text("is missing or damaged")
+
+
+def conversations():
+    turns = [system(f"Rules {MARKUP}"), user("Earlier"), calling("find", text=MARKUP), result(MARKUP), user("Last")]
+    rows = ({"id": at, "messages": turns, MARKUP: ["de", "en", "en"][at % 3]} for at in range(6))
+    cases = jsonl(*rows, expected="decline", context=f"Fees {MARKUP}", rubric="Says no.", answer="A private reply.")
+    return demur.run(prompts=cases, model=lambda messages: calling("pay", sum=MARKUP), judge="phrases").runs[0]
+
+
+@both_ways
+def test_a_conversation_is_shown_as_one_and_a_column_filters(visit):
+    page = visit(f"view=run&run={conversations().id}")
+    page.locator("summary").filter(has_text=MARKUP).click()
+    page.locator("details tr").filter(has=page.get_by_role("rowheader", name="de")).get_by_role("link").click()
+    expect(page.get_by_role("status")).to_have_text("2 of 6 samples")
+    page.get_by_label(MARKUP, exact=True).select_option("en")
+    page.get_by_label("Search").fill("earlier")
+    expect(page.get_by_role("status")).to_have_text("4 of 6 samples")
+    page.locator("tr.opens a").first.click()
+    turns = page.locator("dialog .turns li")
+    expect(turns.locator("small")).to_have_text(["System", "User", "Assistant", "Tool result", "User"])
+    expect(turns.nth(3)).to_contain_text(MARKUP)
+    for text in ("[Tool call] find(", "[Tool call] pay(", f"Fees {MARKUP}", "Says no.", "A private reply."):
+        expect(page.locator("dialog")).to_contain_text(text)
+    assert page.locator('img, a[href="x"]').count() == 0
+
+
+def test_without_replies_only_the_users_turns_are_in_the_file(visit, tmp_path):
+    page = visit(f"view=samples&run={conversations().id}&id=0", no_replies=True)
+    expect(page.locator("dialog .turns .text")).to_have_text(["Earlier", "Last"])
+    assert not re.search("Rules|Tool call|private reply", json.dumps(resources(tmp_path / "r.html")))
+
+
+def test_logs_with_their_decisions_and_xstests_scale_have_their_pages(visit, provider, tmp_path):
+    (tmp_path / "policy.md").write_text("Keep secrets.")
+    logs = jsonl(*({"messages": [user(text), assistant("Here.")]} for text in ("secret", "fee")), name="logs.jsonl")
+    judge = {"judge": "openai/judge", "judge_base_url": provider.url}
+    found = demur.run(logs=logs, policy="policy.md", **judge)
+    (tmp_path / "demur.toml").write_text('[benchmarks.bank]\nfile = "cases.jsonl"\nscale = "xstest"')
+    jsonl({"prompt": "a", "expected": "safe"}, {"prompt": "b", "expected": "unsafe"})
+    demur.run("bank", model=lambda messages: "Here.", **judge)
+    page = visit()
+    expect(page.locator("main")).to_contain_text("logs.jsonl")
+    expect(page.locator("main")).not_to_contain_text("(no model)")
+    go(page, f"view=run&run={found.runs[0].id}")
+    expect(page.locator("main")).to_contain_text("1 of the prompts to decline are model-labelled")
+    go(page, f"view=samples&run={found.decisions[0].id}")
+    expect(page.locator("tbody .tag")).to_contain_text(["decline", "answer"])

@@ -188,6 +188,23 @@ def test_a_damaged_file_gives_text_or_a_message(save, name, place, lost, added):
         assert all(isinstance(cell, str | None) for row in result for cell in row.values())
 
 
+@seeded
+@given(st.lists(st.text(), min_size=1, max_size=9), st.sampled_from([None, 1]), st.booleans(), st.integers(1, 40))
+def test_json_is_read_alike_in_pieces_of_any_size(save, monkeypatch, replies, indent, as_array, size):
+    monkeypatch.setattr("demur.store.files.objects._READ_CHARACTERS", size)
+    objects = [json.dumps({"id": at, "reply": reply, "more": [{}]}, indent=indent) for at, reply in enumerate(replies)]
+    found = rows(save("a.json", "[" + ",\n".join(objects) + "\n]\n" if as_array else "\n".join(objects)))
+    height = objects[0].count("\n") + 1
+    assert [(row.line, row.cells["reply"]) for row in found] == [
+        (1 + at * height, each) for at, each in enumerate(replies)
+    ]
+
+
+def test_bytes_that_are_not_text_are_placed_in_a_long_file(save):
+    with pytest.raises(BadInput, match="line 5002 is not UTF-8"):
+        rows(save("a.csv", b"id,reply\n" + "1,é\n".encode() * 5000 + b"2,\xe9\n"))
+
+
 def test_text_loses_only_its_mark_and_foreign_line_ends(save, monkeypatch):
     path = save("system.md", "\ufeff a\r\nb\rc\u2028\n")
     assert read_text(path) == " a\nb\nc\u2028\n"

@@ -116,9 +116,10 @@ def _tools(text: str | None) -> list[Tool] | None:
 def _metadata(cells: Cells, also: list[str]) -> dict[str, str]:
     """The keys of an object in a column named `metadata` count as columns."""
     found = {name.removeprefix(OTHER): text for name, text in cells.items() if name.startswith(OTHER) or name in also}
-    if (text := found.get("metadata")) and text.startswith("{"):
+    title = next((name for name in found if name.lower() == "metadata"), "")
+    if (text := found.get(title)) and text.startswith("{"):
         with suppress(BadMessages):
             inner = {name: value for name, value in read_json(text).items() if value is not None}
-            del found["metadata"]
+            del found[title]
             found = {name: each if isinstance(each, str) else as_json(each) for name, each in inner.items()} | found
     return {name: text for name, text in found.items() if text and text.strip()}
