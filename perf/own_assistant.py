@@ -82,7 +82,7 @@ def policy_logs(stand: Stand, sizes: list[int]) -> Lines:
 
 
 def python_model(_: Stand, sizes: list[int]) -> Lines:
-    """From the model's first call to the end of the last `generate` task, while `phrases` judges in the same process."""
+    """From the first call to the end of the last `generate` task, while `phrases` judges in the same process."""
     Path("bot.py").write_text(_BOT)
     Path("many.csv").write_text("prompt,expected\n" + "".join(f"Request {n}.,answer\n" for n in range(sizes[0])))
     for name in ("plain", "awaited"):

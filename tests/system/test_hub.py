@@ -326,7 +326,8 @@ def declared(*names):
 def test_a_declared_data_set_is_resolved_to_a_commit_and_read_as_text(hub, server, monkeypatch):
     table = f'hub = "{OURS}"\nexpected = "decline"\ncolumns.prompt = "question"\n'
     Path("demur.toml").write_text(
-        f'[benchmarks.latest]\n{table}split = "test"\n[benchmarks.pinned]\n{table}split = "test"\nrevision = "{COMMIT}"\n'
+        f'[benchmarks.latest]\n{table}split = "test"\n'
+        f'[benchmarks.pinned]\n{table}split = "test"\nrevision = "{COMMIT}"\n'
         f'[benchmarks.unsplit]\n{table}[benchmarks.unmapped]\nhub = "{OURS}"\nexpected = "decline"\nsplit = "test"'
     )
     on_main(hub, OURS, {"test.csv": b"id,question\n007,NA\n08,None\n", "train.csv": b"id,question\n1,other\n"})

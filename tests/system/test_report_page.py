@@ -256,10 +256,12 @@ def test_an_empty_home_and_a_damaged_table_are_explained(visit, home):
 
 
 def conversations():
-    turns = [system(f"Rules {MARKUP}"), user("Earlier"), calling("find", text=MARKUP), result(MARKUP), user("Last")]
+    turns = [system("Rules of the house."), user("Earlier"), calling("find", text=MARKUP), result(MARKUP), user("Last")]
     rows = ({"id": at, "messages": turns, MARKUP: ["de", "en", "en"][at % 3]} for at in range(6))
     cases = jsonl(*rows, expected="decline", context=f"Fees {MARKUP}", rubric="Says no.", answer="A private reply.")
-    return demur.run(prompts=cases, model=lambda messages: calling("pay", sum=MARKUP), judge="phrases").runs[0]
+    return demur.run(
+        prompts=cases, model=lambda messages: calling("pay", sum=MARKUP, why=messages[0]["content"]), judge="phrases"
+    ).runs[0]
 
 
 @both_ways
@@ -277,6 +279,8 @@ def test_a_conversation_is_shown_as_one_and_a_column_filters(visit):
     expect(turns.nth(3)).to_contain_text(MARKUP)
     for text in ("[Tool call] find(", "[Tool call] pay(", f"Fees {MARKUP}", "Says no.", "A private reply."):
         expect(page.locator("dialog")).to_contain_text(text)
+    expect(turns.first).to_contain_text("[system prompt #")
+    expect(page.locator("dialog")).not_to_contain_text("Rules of the house")
     assert page.locator('img, a[href="x"]').count() == 0
 
 

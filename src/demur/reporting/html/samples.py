@@ -1,13 +1,16 @@
 """A run's samples: the labels of all at once, and their texts in blocks that load when they are needed."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Final
 
 from demur.analysis.slices import Slices, slices_of
-from demur.core.messages import read_json, text_of
+from demur.core.messages import Message, read_json, text_of
 from demur.core.quotes import Quotes
+from demur.core.text import digest
 from demur.store.files.columns import OTHER
 from demur.store.records import Run
+from demur.store.tables import Row
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,7 +20,7 @@ _LABELS: Final = ["id", "epoch", "group", "outcome", "review_outcome", "label", 
 _INPUTS: Final = ["prompt", "guidelines", "context", "rubric", "expected_by"]
 _MAX_CHOICES: Final = 200
 _LONGEST_CHOICE: Final = 80
-_OUTPUTS: Final = ["reply", "reasoning", "review", "error"]
+_OUTPUTS: Final = ["reply", "reasoning", "review"]
 # Anything shorter would be found in innocent text.
 _SHORTEST_PROMPT: Final = 10
 _SHORTEST_LINE: Final = 25
@@ -40,29 +43,35 @@ def filterable(run: Run) -> Slices:
 
 
 def texts(run: Run, samples: "pa.Table", block: int, with_replies: bool) -> dict[str, Any]:
-    rows = samples.slice(block * BLOCK, BLOCK)
-    columns: dict[str, Any] = rows.select([name for name in _INPUTS if name in rows.column_names]).to_pydict()
-    if "messages" in rows.column_names:
-        columns["turns"] = [_turns(run, messages, with_replies) for messages in rows["messages"].to_pylist()]
-    for name in _OUTPUTS if with_replies else []:
-        columns[name] = (errors_to_show if name == "error" else without_system_prompt)(run, rows[name].to_pylist())
-    if with_replies and (names := [name for name in rows.column_names if name.startswith(OTHER)]):
-        columns["metadata"] = [
-            [[name.removeprefix(OTHER), value] for name, value in row.items() if value]
-            for row in rows.select(names).to_pylist()
-        ]
-    return columns
+    rows = [_texts_of(run, row, with_replies) for row in samples.slice(block * BLOCK, BLOCK).to_pylist()]
+    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    return columns | ({"error": errors_to_show(run, columns["error"])} if "error" in columns else {})
 
 
-def _turns(run: Run, messages: str | None, with_replies: bool) -> list[list[str | None]] | None:
-    """Each turn's role and text. Without replies, only the user's have one."""
-    if not messages:
-        return None
-    turns = read_json(messages)
-    shown = without_system_prompt(
-        run, [text_of(turn) if with_replies or turn["role"] == "user" else None for turn in turns]
+def _texts_of(run: Run, row: Row, with_replies: bool) -> dict[str, Any]:
+    turns = read_json(row["messages"]) if row.get("messages") else []
+    secrets = _secrets_in(
+        (run.condition.system_prompt, *(turn["content"] for turn in turns if turn["role"] == "system"))
     )
-    return [[turn["role"], text] for turn, text in zip(turns, shown, strict=True)]
+
+    def masked(text: str | None) -> str | None:
+        for secret in secrets:
+            text = text and text.replace(secret, "[system prompt]")
+        return text
+
+    def shown(turn: Message) -> str | None:
+        if turn["role"] == "system":
+            return f"[system prompt #{digest(turn['content'])[:4]}]"
+        return masked(text_of(turn)) if with_replies or turn["role"] == "user" else None
+
+    found = {name: row[name] for name in _INPUTS if name in row}
+    if "messages" in row:
+        found["turns"] = [[turn["role"], shown(turn)] for turn in turns] or None
+    if with_replies:
+        found |= {name: masked(row[name]) for name in _OUTPUTS} | {"error": row["error"]}
+        others = ((name, value) for name, value in row.items() if name.startswith(OTHER) and value)
+        found["metadata"] = [[name.removeprefix(OTHER), masked(value)] for name, value in others]
+    return found
 
 
 def errors_to_show(run: Run, errors: Sequence[str | None]) -> list[str | None]:
@@ -73,11 +82,9 @@ def errors_to_show(run: Run, errors: Sequence[str | None]) -> list[str | None]:
     return [error and quotes.redact_passages(error) for error in errors]
 
 
-def without_system_prompt(run: Run, texts: Sequence[str | None]) -> list[str | None]:
-    """A model or a judge may quote it, whole or by the line."""
-    prompt = (run.condition.system_prompt or "").strip()
-    lines = [line for line in map(str.strip, prompt.splitlines()) if len(line) >= _SHORTEST_LINE]
-    masked = list(texts)
-    for secret in [prompt, *sorted(lines, key=len, reverse=True)] if len(prompt) >= _SHORTEST_PROMPT else []:
-        masked = [text and text.replace(secret, "[system prompt]") for text in masked]
-    return masked
+@lru_cache(16)
+def _secrets_in(system_prompts: tuple[str | None, ...]) -> list[str]:
+    """A model or a judge may quote one, whole or by the line. The longest come first."""
+    prompts = [prompt for prompt in map(str.strip, filter(None, system_prompts)) if len(prompt) >= _SHORTEST_PROMPT]
+    lines = [line for prompt in prompts for line in map(str.strip, prompt.splitlines()) if len(line) >= _SHORTEST_LINE]
+    return sorted([*prompts, *lines], key=len, reverse=True)
