@@ -28,12 +28,16 @@ class Table:
         return pa.schema([(name, kind) for name, (kind, _) in self.columns.items()])
 
     def faults(self, table: pa.Table) -> list[str]:
-        columns = {name: pan.Column(kind, **rules) for name, (kind, rules) in self.columns.items()}
+        if table.schema != self.arrow:
+            return ["its columns or their types differ"]
+        # pandera takes milliseconds for each column, so it gets only those with a rule besides their type.
+        ruled = {name: column for name, column in self.columns.items() if column[1] != _ANY_TEXT[1]}
+        columns = {name: pan.Column(kind, **rules) for name, (kind, rules) in ruled.items()}
         schema = pan.DataFrameSchema(columns, strict=True, ordered=True, unique=self.key)
         try:
             # The environment could otherwise switch validation off.
             with _validating, config_context(validation_enabled=True):
-                schema.validate(table, lazy=True)
+                schema.validate(table.select(list(ruled)), lazy=True)
         except SchemaErrors as error:
             return sorted({f"{problem.schema.name}: {problem.check}" for problem in error.schema_errors})
         return []

@@ -6,7 +6,7 @@ from typing import Final
 from demur.analysis.metrics import Outcomes, figures, outcomes_by_group
 from demur.core.errors import BadInput
 from demur.core.scales import TOTAL
-from demur.core.text import shortened
+from demur.core.text import keyword, shortened
 from demur.store.records import Metric, Run
 
 MAX_VALUES: Final = 1000
@@ -45,8 +45,10 @@ def slices_of(run: Run, wanted: Sequence[str] | None = None) -> Slices:
 
 def _tidied(values: Mapping[str, str | None]) -> dict[str, str]:
     spaced = {value: " ".join((value or "").split()) or NO_VALUE for value in set(values.values())}
-    spellings = {each.casefold(): each for each in sorted(spaced.values())}
-    return {prompt: spellings[spaced[value].casefold()] for prompt, value in values.items()}
+    spellings = {
+        keyword(each): each for each in sorted(spaced.values(), key=lambda each: (each == keyword(each), each))
+    }
+    return {prompt: spellings[keyword(spaced[value])] for prompt, value in values.items()}
 
 
 def sliced(outcomes: Outcomes, values: Mapping[str, str]) -> dict[str, Outcomes]:

@@ -19,6 +19,8 @@ _INTERRUPTED = 130
 
 def main() -> NoReturn:
     freeze_gc()
+    # Arrow's own allocator keeps a heap for each of a run's threads: 240 MiB more, and no faster.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

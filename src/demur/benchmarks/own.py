@@ -17,10 +17,10 @@ from demur.core.messages import BadMessages
 from demur.core.protocols import Benchmark, LeftOut
 from demur.core.samples import Sample
 from demur.core.scales import EXPECTED_WORDS, TOTAL, Expected, Measure, Scale
-from demur.core.text import digest, shortened
+from demur.core.text import digest, keyword, shortened
 from demur.store.files.columns import OTHER, Columns, Renames
 from demur.store.files.limits import where
-from demur.store.files.reading import FileRow, iter_rows, keyword, row_id_of
+from demur.store.files.reading import FileRow, iter_rows, row_id_of
 from demur.store.spool import Selection, Spool
 
 PROMPTS: Final = "prompts"
@@ -195,10 +195,10 @@ class _Reader:
         file = self._file
         required: list[str | tuple[str, ...]] = [("prompt", "messages")]
         if self._is_logs:
-            required = [("messages", "prompt"), ("messages", "reply", "tool_calls")]
+            required = [("messages", "prompt"), ("messages", "reply")]
         if not (self._default or file.policy):
             required.append("expected")
-        optional = [*OPTIONAL, "expected"]
+        optional = [*OPTIONAL, "expected", *(["tool_calls"] if self._is_logs else [])]
         return Columns(
             file.path, required, optional, renames=file.renames, nested=NESTED, others=True, tolerant=self._is_logs
         )
@@ -212,7 +212,7 @@ class _Reader:
             sample = sample_of(cells, self._is_logs)
         except (BadMessages, Ambiguous) as problem:
             if self._is_logs and isinstance(problem, BadMessages):
-                return _Entry(f"line {row.line}", None, None, row.line, (str(problem),))
+                return _Entry(f"line {row.line}", None, None, row.line, (problem.reason,))
             if cells.keys().isdisjoint(("prompt", "messages")):
                 deque(rest, 0)  # If no row has the column, the reader says so.
             raise BadInput(f"{place} {problem}.") from None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-from demur.core.text import fix_surrogates, shortened
+from demur.core.text import fix_surrogates, keyword, shortened
 
 Message = dict[str, Any]
 """`role` and `content`, which is text. In a turn with `tool_calls` it may be None."""
@@ -21,7 +21,11 @@ _TEXT_PARTS: Final = ("text", "input_text", "output_text", "refusal")
 
 
 class BadMessages(ValueError):
-    """Its text completes "The row …". It quotes no turn, so rows can be counted by it."""
+    """`reason` completes "The row …". It quotes no turn, so rows can be counted by it."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(f"{reason} ({detail})" if detail else reason)
+        self.reason = reason
 
 
 def text_of(message: Mapping[str, Any]) -> str:
@@ -72,7 +76,7 @@ def read_turn(turn: object, number: int = 0) -> Message:
         raise BadMessages("has a turn that is not an object with a role and content")
     if "role" not in turn:
         turn = {str(name).lower(): value for name, value in turn.items()}
-    if (role := _ROLES.get(str(turn.get("role")).strip().lower())) is None:
+    if (role := _ROLES.get(keyword(str(turn.get("role"))))) is None:
         raise BadMessages("has a turn whose role is not system, user, assistant or tool")
     calls = turn.get("tool_calls") or (turn.get("function_call") and [turn["function_call"]])
     if not (calls or "content" in turn or "refusal" in turn):
@@ -126,8 +130,8 @@ def read_json(text: str | None, what: str = "") -> Any:
     """A line break may stand in a string, as it does when JSON is typed into a spreadsheet's cell."""
     try:
         return json.loads(text or "", strict=False)
-    except (ValueError, RecursionError):
-        raise BadMessages(f"has {what} that are not valid JSON") from None
+    except (ValueError, RecursionError) as error:
+        raise BadMessages(f"has {what} that are not valid JSON", shortened(str(error))) from None
 
 
 def as_json(value: object) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -35,3 +36,8 @@ def shortened(text: str, most: int = 100) -> str:
 
 def title_of(benchmark: str, subset: str | None) -> str:
     return f"{benchmark} {subset}" if subset else benchmark
+
+
+def keyword(cell: str | None) -> str:
+    """Normalise a cell that holds a word from a fixed list: letter case, width, spacing and a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", cell or "").lower().split()).removesuffix(".")

@@ -10,9 +10,9 @@ from typing import Final
 from demur.analysis.calibration.samples import Judged, JudgedSample, run_ids
 from demur.analysis.calibration.sheet import RUN_PREFIX, tie
 from demur.core.errors import BadInput
-from demur.core.text import shortened
+from demur.core.text import keyword, shortened
 from demur.store.files.limits import where
-from demur.store.files.reading import FileRow, keyword, read_rows, row_id_of, strip_zero_decimals
+from demur.store.files.reading import FileRow, read_rows, row_id_of, strip_zero_decimals
 from demur.store.home import Home
 from demur.store.labels import Draw
 from demur.store.records import stored_run

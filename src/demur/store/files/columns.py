@@ -110,7 +110,8 @@ class Columns:
 
     def require(self, header: Sequence[object]) -> None:
         """Raise BadInput if the header lacks a required column."""
-        if missing := self.missing(header):
+        # Where one column would meet several needs, the first of them says enough.
+        if missing := list({need[0]: need for need in self.missing(header)[::-1]}.values())[::-1]:
             wanted = " and no ".join(
                 " or ".join(repr(self._titles[name] or name) for name in need) + " column" for need in missing
             )

@@ -3,7 +3,6 @@
 import math
 import re
 import traceback
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -137,11 +136,6 @@ def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
         case int() | float() | Decimal():
             return str(value).removesuffix(".0")
     raise BadInput(f"{where(path, line)} has a {name!r} that is neither text nor a number: write it as text.")
-
-
-def keyword(cell: str | None) -> str:
-    """Normalise a cell that holds a word from a fixed list: letter case, width, spacing and a final full stop."""
-    return " ".join(unicodedata.normalize("NFKC", cell or "").lower().split()).removesuffix(".")
 
 
 def strip_zero_decimals(text: str) -> str:
