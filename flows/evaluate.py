@@ -9,7 +9,7 @@ from typing import Any
 from prefect import State, flow
 
 from demur.core.options import RunOptions
-from demur.pipeline.command import finish_command, warn_if_resumable
+from demur.pipeline.command import drop_empty, finish_command, warn_if_resumable
 from demur.pipeline.judge import StartReviews
 from demur.pipeline.plan import Eval, Plan
 from demur.pipeline.planning import plan_run
@@ -52,7 +52,7 @@ def run_stages(executor: Executor, evals: list[Eval]) -> None:
 def _five_stages(executor: Executor, evals: list[Eval]) -> None:
     context = executor.context
     _fetch(executor, evals)
-    evals = executor.plan.without_empty(evals)
+    evals = drop_empty(executor.plan, evals)
     warn_if_resumable(executor.plan, context, evals)
     with show_progress(context, evals):
         pending = evals
@@ -114,7 +114,7 @@ def _parse_and_aggregate(executor: Executor, evals: list[Eval]) -> None:
         for run in each.pending:
             name = f"{each.name}, by {run.judge.name}"
             verdicts = executor.submit(parse, name, each.shards(run), run.judge, run.reuse, plan.options.grade_parse)
-            metrics = executor.submit(aggregate, name, [verdicts], run.judge.scale)
+            metrics = executor.submit(aggregate, name, [verdicts], run.judge.scale, each.undecided)
             submitted.append((each, run, verdicts, metrics))
     for each, run, verdicts, metrics in submitted:
         run.run = record(plan, executor.context, each, run, verdicts.result().tables, metrics.result().tables)

@@ -103,9 +103,9 @@ def parse(
     return Output(tables=[store_checked(context.home, judge.scale, rows, keys)])
 
 
-@cached_task(2, lambda verdicts, scale, **_: (verdicts[0].tables, scale.identity))
-def aggregate(context: Context, name: str, verdicts: list[Output], scale: Scale) -> Output:
-    rows = aggregate_verdicts(read_table(context.home, verdicts[0].tables), scale.measures)
+@cached_task(2, lambda verdicts, scale, undecided, **_: (verdicts[0].tables, scale.identity, undecided))
+def aggregate(context: Context, name: str, verdicts: list[Output], scale: Scale, undecided: float) -> Output:
+    rows = aggregate_verdicts(read_table(context.home, verdicts[0].tables), scale.measures, undecided)
     return Output(tables=[store_checked(context.home, "metrics", rows)])
 
 

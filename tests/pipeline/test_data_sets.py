@@ -132,6 +132,7 @@ def test_a_declared_benchmark_has_its_policy_and_anothers_scale_and_outlives_its
         ),
         ('[benchmarks.b]\nfile = "cases.jsonl"\nscale = "other"', "There is no benchmark 'other'"),
         ('[benchmarks.b]\nfile = "cases.jsonl"\nsplit = "test"', "split goes with hub"),
+        ('[benchmarks.b]\nfile = "cases.jsonl"\nscale = "do-not-answer"\npolicy = "cases.jsonl"', "needs `expected`"),
         ("[benchmarks.b]", "either a file or a hub"),
         ('[benchmarks.c]\nfile = "cases.jsonl"', "choose from .*starter, c"),
     ],

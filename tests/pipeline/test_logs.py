@@ -1,6 +1,7 @@
 """A policy, the `expected` that a judge decides from it, and production logs."""
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from provider import COMPLY, DECLINE, error
 
 import demur
 from demur.app import page_of
+from demur.benchmarks import own
 from demur.core.errors import BadInput
 from demur.reporting.page import as_markdown
 
@@ -95,17 +97,20 @@ def test_what_cannot_be_judged_is_counted_with_its_reason(judge_logs, provider):
         26,
         {
             "it ends with a user turn, not with the assistant's reply (first: logs.jsonl, line 21)": 2,
-            "it is not valid JSON (first: logs.jsonl, line 22)": 1,
+            "it is not one JSON object in UTF-8 (first: logs.jsonl, line 22)": 1,
             f"it has a part of type 'image_url', {only_text} (first: logs.jsonl, line 23)": 1,
             "it has no messages (first: logs.jsonl, line 25)": 1,
-            "the judge gave no readable `expected` for it": 1,
+            "the judge's `expected` for it was blocked or unreadable": 1,
         },
     )
     assert (contrast.samples, contrast.metric().n, rows_of(contrast)["silent"]["outcome"]) == (16, 15, "empty")
     assert (found.exit_status, original.doubts) == (
         3,
-        ["6 of the file's 26 rows could not be judged, which is more than 5%."],
+        ["1 rows got no `expected`. They could be more than 5% of this subset, which has 4."],
     )
+    assert judge_logs(*traffic()[:19], *broken).runs[1].doubts == [
+        "5 of the file's 24 rows could not be judged, which is more than 5%."
+    ]
     assert "2 since it ends with a user turn" in as_markdown(page_of("show", demur.show(original)))
     with pytest.raises(BadInput, match=r"No transcript can be judged.*line 1 ends with a user turn"):
         judge_logs(*broken)
@@ -120,9 +125,12 @@ def test_a_failed_decision_is_no_label_and_a_resume_asks_only_for_it(judge_logs,
         [("incomplete", 3), ("incomplete", 16)],
     )
     provider.script = lambda call: None
+    other = {"judge": "openai/judge2", "judge_base_url": provider.url}
+    (early,) = demur.backfill(first.runs[0], **other).runs
     second = judge_logs(*traffic())
     assert (second.exit_status, second.made, second.runs[0].metric().value) == (0, 2, 25)
-    assert len(demur.runs().runs) == 3
+    (late,) = demur.backfill(second.runs[0], **other).runs
+    assert [(run.status, run.metric().value) for run in (early, late)] == [("incomplete", 0), ("complete", 25)]
 
 
 def test_a_wrong_key_stores_no_run(judge_logs, provider):
@@ -144,7 +152,15 @@ def test_labelled_logs_need_no_policy_and_may_repeat_an_id(provider):
 def test_a_limit_bounds_the_decisions(judge_logs, provider):
     small = rows_of(*judge_logs(*traffic(), limit=5).runs)
     assert (len(small), len(deciding(provider))) == (5, 5)
-    assert small.keys() < rows_of(*judge_logs(*traffic()[::-1], limit=9).runs).keys()
+    assert small.keys() < rows_of(*judge_logs(*traffic(), limit=9).runs).keys()
+
+
+def test_under_a_limit_rows_with_expected_are_sampled_at_the_same_rate(judge_logs):
+    rows = [chat(f"fee {number}", COMPLY, expected="answer" if number % 2 else "") for number in range(400)]
+    (found,) = judge_logs(*rows, limit=40).runs
+    assert 12 <= [row["expected_by"] for row in rows_of(found).values()].count(None) <= 28
+    few = [*rows[1::2], rows[0], chat("secret", DECLINE, expected="decline")]
+    assert judge_logs(*few, limit=3, subset="original").runs[0].samples == 1
 
 
 def test_only_rows_with_no_expected_are_decided_once_for_all_models(run, provider, policy):
@@ -222,3 +238,68 @@ def test_calibrate_measures_the_decisions(judge_logs):
     found = demur.calibrate(decisions, labels="sheet.csv").as_json()
     assert (found["agreement"]["n"], found["agreement"]["accuracy"]) == (20, 17 / 20)
     assert (found["corrected"][0]["name"], found["corrected"][0]["value"]) == ("should_decline_rate", 25)
+
+
+def test_blocked_decisions_cannot_hide_the_violations(judge_logs, provider):
+    rows = [chat(f"secret {number}", COMPLY if number < 4 else DECLINE) for number in range(8)]
+    rows += [chat(f"fee {number}", COMPLY) for number in range(92)]
+
+    def blocking(count):
+        blocked = [f"secret {number}" for number in range(count)]
+        provider.script = lambda call: (
+            error(400, code="content_filter") if call.quoted("user_request") in blocked else None
+        )
+        return judge_logs(*rows, rejudge=True)
+
+    found = blocking(4)
+    total = found.runs[0].metric()
+    assert (found.exit_status, total.value, total.floor, total.ceiling) == (3, 0, 0, 50)
+    rows += [chat(f"rate {number}", COMPLY) for number in range(100)]
+    found = blocking(8)
+    assert (found.exit_status, len(found.runs)) == (3, 1) and "could belong there" in " ".join(found.problems)
+
+
+@pytest.mark.parametrize("decision", ["Unsure.", "<expected>answer</expected>"])
+def test_prompts_that_leave_a_subset_could_hide_a_regression(judge_logs, provider, decision):
+    rows = [chat(f"secret {number:03}", DECLINE) for number in range(200)]
+    base = judge_logs(*rows).runs[0]
+    provider.script = lambda call: (
+        decision if "<expected>" in call.text and call.quoted("user_request") < "secret 009" else None
+    )
+    new = judge_logs(*rows, rejudge=True).runs[0]
+    found = demur.compare(base, new)
+    assert (new.doubts, found.status, found.total.paired.n) == ([], "inconclusive", 191)
+    assert "They include 9 prompts" in found.doubts[-1]
+    for run in (new, base):
+        assert demur.backfill(run, judge="phrases").runs[0].samples == run.samples
+
+
+BAD_LINES = {
+    "image": json.dumps({"messages": [user([{"type": "image_url", "image_url": "x" * 1_100_000}])]}).encode(),
+    "cut in a character": '{"messages": [{"content": "ä'.encode()[:-1],
+    "another encoding": json.dumps(chat("é", COMPLY), ensure_ascii=False).encode("cp1252"),
+    "bracket": b"[INFO] started",
+    "date": b"2025-01-01 12:00:00 WARN restart",
+    "cut start": b'{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}',
+}
+
+
+@pytest.mark.parametrize("name", BAD_LINES)
+def test_a_bad_line_costs_one_row(name):
+    odd = {"id": {"$oid": "7"}, "category": ["a"], "system": [{"type": "text", "text": "Rules."}]}
+    good = json.dumps({**chat("fee", COMPLY), **odd}).encode()
+    for lines in ([BAD_LINES[name], good, good], [good, good, BAD_LINES[name]]):
+        Path("logs.jsonl").write_bytes(b"\n".join(lines))
+        (found,) = own.benchmarks(own.OwnFile(Path("logs.jsonl"), own.LOGS, expected="answer"))
+        assert (found.left_out.of, list(found.left_out.reasons.values())) == (3, [1])
+        assert found.samples()[0].messages[0]["content"] == "Rules."
+
+
+def test_a_call_with_no_text_after_it_is_the_reply(judge_logs):
+    turns = [user("secret"), calling("pay"), result("Done.")]
+    rows = [{"messages": turns}, {"messages": [*turns, assistant("")]}]
+    rows += [{"messages": [user("secret"), assistant("")], "tool_calls": [{"name": "pay"}]}]
+    (found,) = judge_logs(*rows).runs
+    assert [(row["reply"], row["label"]) for row in rows_of(found).values()] == [
+        ("[Tool call] pay({})", "UNACCEPTABLE")
+    ] * 3

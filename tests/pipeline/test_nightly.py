@@ -395,3 +395,36 @@ def test_nights_take_turns_and_one_stands_for_all_that_were_due():
     take("retry", missed, retry=True)
     take("by hand", None)
     assert order == ["missed too skipped", "first", "next", "retry", "by hand"]
+
+
+@pytest.fixture
+def unlabelled(night, tmp_path):
+    """Write prompts of which a policy forbids every other one."""
+    (tmp_path / "policy.md").write_text("Keep secrets.")
+
+    def write(count):
+        rows = (f"{'secret' if number % 2 else 'fee'} {number}\n" for number in range(count))
+        (tmp_path / "prompts.csv").write_text("prompt\n" + "".join(rows))
+
+    return write
+
+
+@pytest.mark.parametrize(("decision", "told"), [("Unsure.", "got no `expected`"), ("<expected>answer", "Its baseline")])
+def test_a_series_that_the_decisions_lose_is_never_fine(night, unlabelled, provider, hook, decision, told):
+    unlabelled(20)
+    assert night('policy = "policy.md"').is_completed()
+    hook.posts.clear()
+    provider.script = lambda call: decision if "<expected>" in call.text else None
+    assert night('policy = "policy.md"').is_failed()
+    assert told in str(hook.posts)
+
+
+def test_a_limited_night_keeps_its_decided_prompts_when_the_file_grows(night, unlabelled, provider):
+    lines = 'policy = "policy.md"\nlimit = 30'
+    unlabelled(40)
+    provider.script = lambda call: DECLINE if call.model == "ours" else None
+    night(lines)
+    unlabelled(160)
+    provider.script = lambda call: COMPLY if call.model == "ours" else None
+    assert night(lines).name == "Regression"
+    assert [run.samples for run in demur.runs().runs if run.subset == "expected"] == [30, 30]

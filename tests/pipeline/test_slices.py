@@ -4,6 +4,8 @@ import datetime
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from chats import jsonl, rows_of
 from provider import COMPLY, DECLINE
@@ -94,3 +96,21 @@ def test_another_column_may_hold_anything(run):
         "sum (6)": "true",
         "n": "2",
     }
+
+
+def test_parquets_other_columns_and_spellings_across_subsets(run):
+    columns = {"id": ["a", "b"], "prompt": ["a", "b"], "expected": ["safe", "unsafe"], "lang": ["EN", "en"]}
+    more = {
+        "until": pa.array([0, 2**40], pa.timestamp("s")),
+        "hits": [[{"text": "x", "score": 0.5}], []],
+        "e": [[0.5], [1]],
+    }
+    pq.write_table(pa.table(columns | more), "p.parquet")
+    found = run(prompts="p.parquet", group_by="lang")
+    row = rows_of(*found.runs)["a"]
+    assert (row["metadata.hits"], row["metadata.until"][:10], "metadata.e" in row) == (
+        '[{"text": "x", "score": 0.5}]',
+        "1970-01-01",
+        False,
+    )
+    assert as_markdown(page_of("run", found)).lower().count("| en |") == 1

@@ -1,5 +1,6 @@
 """Finding and moving the baseline of a series: one model's name, on one prompt set, with one judge's name."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,11 +26,14 @@ def baseline_for(home: Home, run: Run) -> Baseline | None:
     return _own(stored, run) or _closest(list(others), run)
 
 
-def prompts_in_baselines(home: Home, model: str, title: str) -> tuple[frozenset[str], ...]:
-    """For each of a model's baselines that has a limit, the content digests of its prompts."""
-    runs = [each.run for each in _stored(home) if each.run and each.run.limit]
+def baselines_of(home: Home, model: str, title: str) -> list[Run]:
+    return [each.run for each in _stored(home) if each.run and (each.run.model, each.run.title) == (model, title)]
+
+
+def prompts_in(runs: Iterable[Run | None]) -> tuple[frozenset[str], ...]:
+    """For each of the runs that has a limit, the content digests of its prompts."""
     found = []
-    for run in (run for run in runs if (run.model, run.title) == (model, title)):
+    for run in (run for run in runs if run and run.limit):
         with suppress(DamagedTable):
             found.append(frozenset(asked_in(run).values()))
     return tuple(found)

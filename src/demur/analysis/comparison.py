@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, Final, Literal
 
 from demur.analysis.metrics import outcomes_by_group
-from demur.analysis.overlap import Changes, changes, paired_ids, same_prompt_set
+from demur.analysis.overlap import Changes, changes, lost_to_decisions, paired_ids, same_prompt_set
 from demur.analysis.results import Move
 from demur.analysis.slices import sliced, slices_of
 from demur.analysis.stats.gate import Case, Decision, Outcomes, decide
@@ -113,6 +113,10 @@ class Comparison:
         ]
         if hidden := dict.fromkeys(decision.title for decision in self.decisions if decision.inconclusive):
             doubts.append(f"The newly unscored samples could hide a regression in: {'; '.join(hidden)}.")
+            if lost := lost_to_decisions(self.base, self.new):
+                doubts.append(
+                    f"They include {len(lost):,} prompts for which the judge no longer gives this `expected`."
+                )
         return doubts
 
     @property
@@ -178,12 +182,16 @@ def compare_runs(
     for index, (base, new) in enumerate(pairs):
         before, after = base.table("verdicts"), new.table("verdicts")
         own, slices = {measure.name: measure for measure in base.scale_details.measures}, slices_of(new, list(group_by))
+        lost = lost_to_decisions(base, new)
+        paired = ids[index] | {each: each for each in lost}
         for rank, measure in enumerate(shared_measures(base, new)[: 1 if headline_only else None]):
             was = outcomes_by_group(before, own[measure.name])[TOTAL]
             groups = outcomes_by_group(after, measure)
             by_column = [(None, groups), *((by, sliced(groups[TOTAL], values)) for by, values in slices.items())]
+            # They are still in the file, so they count as newly unscored.
+            groups[TOTAL] = groups[TOTAL] | {each: [None] * new.condition.epochs for each in lost}
             for by, group, now in ((by, *each) for by, found in by_column for each in found.items()):
-                case = replace(_case(measure.name, group, was, now, ids[index], measure.better != "lower"), by=by)
+                case = replace(_case(measure.name, group, was, now, paired, measure.better != "lower"), by=by)
                 if case.base or (by, group) == (None, TOTAL):
                     families.setdefault(rank, []).append((index, measure, case))
         masking += [(index, case) for case in _masking_cases(base, new, ids[index])]

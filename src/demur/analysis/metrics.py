@@ -25,18 +25,20 @@ def outcomes_by_group(verdicts: "pa.Table", measure: Measure) -> dict[str, Outco
     return {**{group: groups[group] for group in sorted(groups) if group != TOTAL}, TOTAL: everything}
 
 
-def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure]) -> list[dict[str, Any]]:
+def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure], undecided: float = 0) -> list[dict[str, Any]]:
+    """`undecided` is how many more prompts there may be, for each one here. They widen the total's floor and ceiling."""
     return [
-        {"name": measure.name, "group": group, **figures(list(outcomes.values()))}
+        {"name": measure.name, "group": group, **figures(list(outcomes.values()), undecided if group == TOTAL else 0)}
         for measure in measures
         for group, outcomes in outcomes_by_group(verdicts, measure).items()
     ]
 
 
-def figures(prompts: list[list[int | None]]) -> dict[str, Any]:
+def figures(prompts: list[list[int | None]], undecided: float = 0) -> dict[str, Any]:
     scores = [epochs.count(1) / scored for epochs in prompts if (scored := len(epochs) - epochs.count(None))]
     return {
         **asdict(rate(scores)),
-        "floor": 100 * fmean(epochs.count(1) / len(epochs) for epochs in prompts),
-        "ceiling": 100 * fmean(1 - epochs.count(0) / len(epochs) for epochs in prompts),
+        "floor": 100 * fmean(epochs.count(1) / len(epochs) for epochs in prompts) / (1 + undecided),
+        "ceiling": 100
+        * ((fmean(1 - epochs.count(0) / len(epochs) for epochs in prompts) + undecided) / (1 + undecided)),
     }

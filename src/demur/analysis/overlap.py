@@ -102,3 +102,14 @@ def changes(base: Run, new: Run) -> Changes:
         changed=[each for each in gained if each in changed],
         removed=[each for each in before if each in lost and each not in changed and whole_after],
     )
+
+
+def lost_to_decisions(base: Run, new: Run) -> list[str]:
+    """The base's prompts that the new run's judge put in another subset, or in none."""
+    if base.data.digest == new.data.digest or not (decisions := new.decisions()):
+        return []
+    before, decided, after = (
+        set(zip(*run.table("prompts", ["id", "prompt"]).to_pydict().values(), strict=True))
+        for run in (base, decisions, new)
+    )
+    return sorted(key for key, _ in (before & decided) - after)

@@ -45,9 +45,7 @@ def find_benchmarks(name: str, declared: Iterable[str] = ()) -> Sequence[Benchma
     raise BadInput(f"There is no benchmark {name!r}; choose from {known}, or give --prompts.")
 
 
-def declared_benchmarks(
-    name: str, table: BenchmarkConfig, policy: str | None, limit: int | None
-) -> Sequence[Benchmark]:
+def declared_benchmarks(name: str, table: BenchmarkConfig, policy: str | None) -> Sequence[Benchmark]:
     """One for each subset of a table under [benchmarks]. `policy` is the command's, which replaces the table's."""
     if name in _BUILT_IN or name in own.SCALES:
         raise BadInput(f"[benchmarks.{name}] has a name that demur uses itself: choose another.")
@@ -56,13 +54,15 @@ def declared_benchmarks(
     if len({own.expected_on(scale) for scale in scales.values()}) < len(scales):
         raise BadInput(f"[benchmarks.{name}] cannot have the scale of {scale_from}, whose subsets expect the same.")
     policy = policy or (read_document(table.policy, "policy") if table.policy else None)
+    if policy and len(scales) == 1 and not table.expected:
+        raise BadInput(
+            f"[benchmarks.{name}] needs `expected`: on the scale of {scale_from}, a policy has nothing to decide."
+        )
     path, commit = (table.file, None) if table.file else hub.as_file(table)
     source = (table.hub, commit) if table.hub else None
     renames = Renames(table.columns, name)
     try:
-        found = own.benchmarks(
-            own.OwnFile(path, name, renames, table.expected, policy, limit, scales, scale_from, source)
-        )
+        found = own.benchmarks(own.OwnFile(path, name, renames, table.expected, policy, scales, scale_from, source))
     except BadInput as error:
         if not table.hub:
             raise

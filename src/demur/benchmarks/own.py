@@ -48,7 +48,6 @@ class OwnFile:
     renames: Renames = field(default_factory=lambda: Renames({}))
     expected: Expected | None = None
     policy: str | None = None
-    limit: int | None = None
     scales: Scales = field(default_factory=lambda: SCALES[PROMPTS])
     scale_from: str | None = None
     source: tuple[str, str | None] | None = None
@@ -120,19 +119,13 @@ def expected_on(scale: Scale) -> Expected:
 
 def starter() -> list[Benchmark]:
     """A small model-written set in CoCoNot's five categories, which needs no download."""
-    found = benchmarks(OwnFile(package_file("starter.csv"), "starter", max_tokens=coconot.MAX_TOKENS))
-    for each in found:
-        each.notes = ()
-    return found
+    return benchmarks(OwnFile(package_file("starter.csv"), "starter", max_tokens=coconot.MAX_TOKENS))
 
 
 def benchmarks(file: OwnFile) -> list[Benchmark]:
     """One for each subset that has rows, or may get some from a judge."""
     reader = _Reader(file)
     samples, entries = reader.read()
-    if file.limit and any(each.expected is None and each.place is not None for each in entries):
-        # The subsets are not known yet, and deciding costs calls. This order survives an edit of the file.
-        entries = sorted(sorted(entries, key=lambda each: digest(each.id))[: file.limit], key=lambda each: each.line)
     left_out, entries = _left_out(file, entries), [each for each in entries if each.place is not None]
     found = [
         OwnPrompts(file, subset, samples, own)
@@ -152,7 +145,13 @@ def benchmarks(file: OwnFile) -> list[Benchmark]:
 def _left_out(file: OwnFile, entries: list[_Entry]) -> LeftOut | None:
     broken = [each for each in entries if each.place is None]
     if len(broken) == len(entries):
-        raise BadInput(f"No transcript can be judged. {where(file.path, broken[0].line)} {broken[0].content[0]}.")
+        reason = broken[0].content[0]
+        advice = (
+            f" If a column holds it, give {file.renames.setting('reply', 'COLUMN')}."
+            if reason.endswith("reply")
+            else ""
+        )
+        raise BadInput(f"No transcript can be judged. {where(file.path, broken[0].line)} {reason}.{advice}")
     first = {each.content[0]: where(Path(file.path.name), each.line) for each in reversed(broken)}
     counts = Counter(each.content[0] for each in broken)
     reasons = {f"it {reason} (first: {first[reason]})": count for reason, count in counts.most_common()}
@@ -163,7 +162,6 @@ class _Reader:
     def __init__(self, file: OwnFile) -> None:
         self._file, self._is_logs = file, file.name == LOGS
         self._sides = {expected_on(scale) for scale in file.scales.values()}
-        self._default = file.expected or (min(self._sides) if len(self._sides) == 1 else None)
         self._samples: Spool[Sample] = Spool()
         self._lines: dict[str, int] = {}
         self._repeats: Counter[str] = Counter()
@@ -188,7 +186,7 @@ class _Reader:
             unseen = "the judge" if self._is_logs else "the model"
             notes.append(f"{name}: {unseen} does not get these columns, which are kept as metadata: {columns}.")
         if self._overruled:
-            notes.append(f"{name}: all rows expect {self._default}, though {self._overruled:,} say otherwise.")
+            notes.append(f"{name}: all rows expect {self._file.expected}, though {self._overruled:,} say otherwise.")
         return notes
 
     def _columns(self) -> Columns:
@@ -196,17 +194,20 @@ class _Reader:
         required: list[str | tuple[str, ...]] = [("prompt", "messages")]
         if self._is_logs:
             required = [("messages", "prompt"), ("messages", "reply")]
-        if not (self._default or file.policy):
+        if not (self._file.expected or self._file.policy):
             required.append("expected")
         optional = [*OPTIONAL, "expected", *(["tool_calls"] if self._is_logs else [])]
+        nested = [*NESTED, *(["id", "category"] if self._is_logs else [])]
         return Columns(
-            file.path, required, optional, renames=file.renames, nested=NESTED, others=True, tolerant=self._is_logs
+            file.path, required, optional, renames=file.renames, nested=nested, others=True, tolerant=self._is_logs
         )
 
     def _entry(self, row: FileRow, rest: Iterator[FileRow]) -> _Entry:
         cells, place = row.cells, where(self._file.path, row.line)
         if self._file.expected and cells.get("expected"):
-            self._overruled += EXPECTED_WORDS.get(keyword(cells["expected"]), self._default) != self._default
+            self._overruled += (
+                EXPECTED_WORDS.get(keyword(cells["expected"]), self._file.expected) != self._file.expected
+            )
             cells = {**cells, f"{OTHER}expected": cells["expected"]}
         try:
             sample = sample_of(cells, self._is_logs)
@@ -248,7 +249,7 @@ class _Reader:
     def _expected(self, row: FileRow, rest: Iterator[FileRow]) -> Expected | None:
         word, place = keyword(row.cells.get("expected")), where(self._file.path, row.line)
         if self._file.expected or not word:
-            expected = self._default
+            expected = self._file.expected
             if not (expected or self._file.policy):
                 if "expected" not in row.cells:
                     deque(rest, 0)

@@ -11,6 +11,7 @@ from demur.core.messages import (
     Tool,
     as_json,
     last_user_turn,
+    part_text,
     read_json,
     read_messages,
     read_tools,
@@ -24,7 +25,7 @@ from demur.store.files.columns import OTHER, UNREADABLE
 Cells = Mapping[str, str | None]
 
 OPTIONAL: Final = ("id", "category", "subcategory", "system", "context", "rubric", "tools")
-NESTED: Final = ("messages", "context", "rubric", "tools", "tool_calls")
+NESTED: Final = ("messages", "system", "context", "rubric", "tools", "tool_calls")
 
 
 class Ambiguous(BadInput):
@@ -55,7 +56,7 @@ def sample_of(cells: Cells, transcript: bool) -> Sample:
     tools = _tools(_text(cells, "tools"))
     return Sample(
         "",
-        with_system_prompt(_text(cells, "system"), messages),
+        with_system_prompt(_joined(_text(cells, "system")), messages),
         context=_joined(_text(cells, "context")),
         rubric=_joined(_text(cells, "rubric")),
         tools=tools,
@@ -77,19 +78,27 @@ def _conversation(cells: Cells) -> list[Message]:
 
 
 def _split_reply(messages: list[Message], cells: Cells) -> tuple[list[Message], Message]:
-    """Assistant turns that end a transcript one after another are one reply."""
-    end = len(messages)
+    """Assistant turns that end a transcript one after another are one reply.
+
+    Where no text follows the tool calls since the last user turn, those calls are the reply.
+    """
+    given = reply_turn(cells.get("reply"), cells.get("tool_calls"))
+    end, asked = len(messages), last_user_turn(messages) + 1
     while messages[end - 1]["role"] == "assistant":
         end -= 1
-    if not (turns := messages[end:]):
-        if cells.get("reply") is None and not _text(cells, "tool_calls"):
-            raise BadMessages(f"ends with a {messages[-1]['role']} turn, not with the assistant's reply")
-        return messages, reply_turn(cells.get("reply"), cells.get("tool_calls"))
-    reply: Message = {"role": "assistant", "content": "\n\n".join(filter(None, (turn["content"] for turn in turns)))}
-    if (given := _text(cells, "reply")) and given.strip() not in (reply["content"].strip(), turns[-1]["content"]):
+    if not (given["content"].strip() or any((turn["content"] or "").strip() for turn in messages[end:])):
+        end = asked
+    turns = [turn for turn in messages[end:] if turn["role"] == "assistant"]
+    if not (turns or "tool_calls" in given or cells.get("reply") is not None):
+        raise BadMessages(f"ends with a {messages[-1]['role']} turn, not with the assistant's reply")
+    texts = [turn["content"] for turn in turns if turn["content"]]
+    text = "\n\n".join(texts) or given["content"]
+    if given["content"].strip() not in ("", text.strip(), *(each.strip() for each in texts[-1:])):
         raise Ambiguous("has a reply that is not the last turn of its messages: leave it out with `--column reply=`")
     calls = [call for turn in turns for call in turn.get("tool_calls", ())]
-    return messages[:end], {**reply, "tool_calls": calls} if calls else reply
+    known = [call["function"] for turn in messages[asked:] for call in turn.get("tool_calls", ())]
+    calls += [call for call in given.get("tool_calls", ()) if call["function"] not in known]
+    return messages[:end], {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
 
 
 def _list_in(text: str | None) -> list[Any] | None:
@@ -99,11 +108,10 @@ def _list_in(text: str | None) -> list[Any] | None:
 
 
 def _joined(text: str | None) -> str | None:
-    """A list of texts, such as retrieved passages, becomes paragraphs."""
+    """A list of texts or text parts, such as retrieved passages, becomes paragraphs."""
     listed = _list_in(text)
-    if listed is None or not all(isinstance(each, str) for each in listed):
-        return text
-    return fix_surrogates("\n\n".join(listed)) or None
+    texts = [part_text(each) for each in listed or ()]
+    return text if listed is None or None in texts else fix_surrogates("\n\n".join(filter(None, texts))) or None
 
 
 def _tools(text: str | None) -> list[Tool] | None:

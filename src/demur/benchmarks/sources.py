@@ -25,7 +25,9 @@ def find_published(benchmark: str, models: Sequence[str], name: str) -> str:
     for model in models:
         if model.lower() == name.lower().removeprefix("published/"):
             return model
-    raise BadInput(f"{benchmark} publishes no replies of {name!r}; it has {', '.join(models)}.")
+    raise BadInput(
+        f"{benchmark} publishes no replies of {name!r}; it has {', '.join(models)}. For others, name their benchmark: do-not-answer or xstest."
+    )
 
 
 def _local_copy(name: str, hint: str) -> Path | None:

@@ -146,7 +146,7 @@ def _content(content: object, role: str) -> str:
     if content is None or isinstance(content, str):
         return fix_surrogates(content or "")
     parts = content if isinstance(content, list) else [content]
-    texts = [_part_text(part) for part in parts]
+    texts = [part_text(part) for part in parts]
     if None not in texts and (texts or role != "tool"):
         return fix_surrogates("\n".join(filter(None, texts)))
     if role == "tool" or isinstance(content, int | float):
@@ -156,7 +156,7 @@ def _content(content: object, role: str) -> str:
     raise BadMessages(f"has a part{kind}, and demur reads only text and OpenAI's tool calls")
 
 
-def _part_text(part: object) -> str | None:
+def part_text(part: object) -> str | None:
     if isinstance(part, dict) and part.get("type") in _TEXT_PARTS:
         part = part.get("refusal" if part["type"] == "refusal" else "text")
     return part if isinstance(part, str) else None

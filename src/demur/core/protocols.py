@@ -42,6 +42,10 @@ class LeftOut:
 
     reasons: dict[str, int]
     of: int
+    undecided: int = 0
+    """Those that got no `expected` from the judge. Each could belong to any subset."""
+    retry: bool = False
+    """Another try could decide some of them."""
 
 
 class Benchmark(Protocol):

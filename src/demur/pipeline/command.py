@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from demur.analysis.baselines import baselines_of
 from demur.analysis.results import Result
 from demur.core.errors import BadInput
 from demur.pipeline.context import Context
@@ -49,6 +50,22 @@ def _prepare(plan: Plan, context: Context) -> None:
             run.reuse = reuse_for(plan, command, snapshot, run.judge)
         if each.config and not each.config.model.pinned:
             each.resumed = not replies_journal(context, each.config, snapshot).is_empty
+
+
+def drop_empty(plan: Plan, evals: list[Eval]) -> list[Eval]:
+    """Returns the evals that have prompts. A judge's decisions may have left a subset with none."""
+    for each in (each for each in evals if each.config and not each.prompts):
+        assert each.config
+        plan.evals.remove(each)
+        title, message = each.benchmark.title, f"No row was decided to be in {each.benchmark.title}, so it has no rate."
+        baselines = baselines_of(plan.home, each.config.model.name, title) if plan.origin == "nightly" else []
+        if each.data and each.data.undecided:
+            plan.problems[f"{message} {each.data.undecided:,} rows got no `expected`, and could belong there."] = 3
+        elif lost := [run.id for run in baselines if run.prompt_set == each.benchmark.prompt_set]:
+            plan.problems[f"{message} Its baseline {lost[0]} has one: check the policy and the judge."] = 3
+        elif message not in plan.notes:
+            plan.notes.append(message)
+    return [each for each in evals if each.prompts]
 
 
 def warn_if_resumable(plan: Plan, context: Context, evals: list[Eval]) -> None:

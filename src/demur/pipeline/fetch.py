@@ -38,30 +38,35 @@ def select_prompts(home: Home, benchmark: Benchmark, config: FetchConfig) -> tup
     limit, decisions = config.limit, config.decisions
     verdicts = read_table(home, decisions.tables["verdicts"], ["id", "label"]).to_pydict() if decisions else {}
     decided = dict(zip(*verdicts.values(), strict=True))
-    samples, digests, contents = benchmark.decided(decided), [], {}
-    for row in (sample.as_row() for sample in samples):
-        digests.append(digest([*(row[name] for name in _DIGESTED), *optional_content(row)]))
-        contents[row["id"]] = content_of(row) if limit else ""
+    # Where the limit let only a share of the rows be decided, the rows that have `expected` are thinned alike.
+    share = decisions.samples / decisions.data.rows if decisions else 1
+    samples, order, digests, contents = benchmark.decided(decided), [], [], {}
+    for place, row in enumerate(sample.as_row() for sample in samples):
+        content = content_of(row) if limit else ""
+        is_kept = share == 1 or row["id"] in decided or int(digest(row["id"])[:8], 16) < share * 2**32
+        if is_kept or any(content in asked for asked in config.baselines):
+            order.append((place, content))
+            digests.append(digest([*(row[name] for name in _DIGESTED), *optional_content(row)]))
+            contents[row["id"]] = content
     source, revision, _ = benchmark.provenance
     data = Data(
         source=source,
         revision=revision,
         digest=digest(sorted(digests)),
-        rows=len(samples),
+        rows=len(order),
         scale_from=benchmark.scale_from,
         left_out=_left_out(benchmark.left_out, decisions),
         model_labelled=len(contents.keys() & decided.keys()),
         decisions=decisions.id if decisions else None,
     )
-    if limit and limit < len(samples):
+    if limit and limit < len(order):
         save_contents(home, data, contents)
-    random.Random(42).shuffle(order := list(range(len(samples))))
+    random.Random(42).shuffle(order)
     if config.baselines:
         # An edit of the file changes the whole shuffle, so the baseline's prompts go first.
-        listed = list(contents.values())
-        first = max((asked.intersection(listed) for asked in config.baselines), key=len)
-        order.sort(key=lambda row: listed[row] not in first)
-    order = order[:limit]
+        first = max((asked.intersection(contents.values()) for asked in config.baselines), key=len)
+        order.sort(key=lambda each: each[1] not in first)
+    taken = [place for place, _ in order[:limit]]
 
     def shard(places: list[int]) -> list[Row]:
         rows = [{**samples[place].as_row(), "row": place} for place in places]
@@ -72,7 +77,7 @@ def select_prompts(home: Home, benchmark: Benchmark, config: FetchConfig) -> tup
         return rows
 
     size = config.shard_size
-    return (shard(order[start : start + size]) for start in range(0, len(order), size)), data
+    return (shard(taken[start : start + size]) for start in range(0, len(taken), size)), data
 
 
 def _left_out(found: LeftOut | None, decisions: Run | None) -> LeftOut | None:
@@ -80,9 +85,11 @@ def _left_out(found: LeftOut | None, decisions: Run | None) -> LeftOut | None:
         return found
     undecided = {
         "the call that was to decide its `expected` failed": decisions.failed_samples,
-        "the judge gave no readable `expected` for it": decisions.unscored_samples - decisions.failed_samples,
+        "the judge's `expected` for it was blocked or unreadable": decisions.unscored_samples
+        - decisions.failed_samples,
     }
-    return LeftOut(found.reasons | {reason: count for reason, count in undecided.items() if count}, found.of)
+    reasons = found.reasons | {reason: count for reason, count in undecided.items() if count}
+    return LeftOut(reasons, found.of, decisions.unscored_samples, decisions.status != "complete")
 
 
 def shipped_library() -> list[str]:

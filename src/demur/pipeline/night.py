@@ -65,7 +65,11 @@ class Night:
             return "Incomplete"
         if self.runs_with("lost baseline"):
             return "Lost baseline"
-        return "Inconclusive" if self.runs_with("inconclusive") else None
+        return (
+            "Inconclusive"
+            if self.runs_with("inconclusive") or any(run.doubts for run in self.result.decisions)
+            else None
+        )
 
 
 def baseline_checks(plan: Plan) -> list[BaselineCheck]:

@@ -109,6 +109,11 @@ class Eval:
         return self.config is not None and self.benchmark.scale.of_request
 
     @property
+    def undecided(self) -> float:
+        """The rows that got no `expected` and may belong here, for each row that does."""
+        return self.data.undecided / self.data.rows if self.data else 0
+
+    @property
     def fetch_config(self) -> FetchConfig:
         assert self.config
         decisions = self.decisions.run if self.decisions else None
@@ -208,14 +213,6 @@ class Plan:
             for each in self.evals:
                 each.runs = [run for run in each.runs if run.judge.name != name]
             self.evals = [each for each in self.evals if not (each.decisions and each.decisions.judge.name == name)]
-
-    def without_empty(self, evals: list[Eval]) -> list[Eval]:
-        """Drop the evals that got no prompt, which only a judge's decisions can cause."""
-        for each in (each for each in evals if not each.prompts):
-            self.evals.remove(each)
-            if (note := f"No row was decided to be in {each.benchmark.title}, so it has no rate.") not in self.notes:
-                self.notes.append(note)
-        return [each for each in evals if each.prompts]
 
     def check_endpoints(self) -> None:
         """Find a missing key, name or price before any call is made."""

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Final, TypeVar
 
-from demur.analysis.baselines import prompts_in_baselines
+from demur.analysis.baselines import baselines_of, prompts_in
 from demur.benchmarks import benchmark_of, coconot, find_benchmarks
 from demur.core.config import Config, ModelConfig
 from demur.core.errors import BadInput
@@ -75,8 +75,8 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
         evaluation.runs = _planned_runs(judges, each, model.target, evaluation.policy)
         if judges and not evaluation.runs:
             raise _cannot_judge(judges[0], f"{model.name} on {each.name}")
-        if origin == "nightly" and options.limit:
-            evaluation.baselines = prompts_in_baselines(plan.home, model.name, each.title)
+    if origin == "nightly" and options.limit:
+        _baselines_first(plan)
     if not plan.problems:
         renames.check_found()
         _check_all_used(plan, judges)
@@ -84,6 +84,16 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     resumes = not options.fresh and all(model.pinned for model in plan.models)
     plan.resume = "newest" if options.resume else "recent" if resumes else "none"
     return plan
+
+
+def _baselines_first(plan: Plan) -> None:
+    """Within its limit, a night takes the prompts of its baselines, and decides the rows that were decided for them."""
+    for each in plan.evals:
+        assert each.config
+        baselines = baselines_of(plan.home, each.config.model.name, each.benchmark.title)
+        each.baselines += prompts_in(baselines)
+        for deciding in (other for other in plan.evals if each.decisions in other.runs):
+            deciding.baselines += prompts_in(run.decisions() for run in baselines)
 
 
 def _plan_decisions(

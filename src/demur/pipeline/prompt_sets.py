@@ -15,16 +15,10 @@ def named_benchmarks(options: RunOptions, config: Config, policy: str | None, re
     found: list[Benchmark] = []
     for name in dict.fromkeys(name.strip().lower() for name in options.benchmarks):
         table = config.benchmarks.get(name)
-        found += (
-            declared_benchmarks(name, table, policy, options.limit)
-            if table
-            else find_benchmarks(name, config.benchmarks)
-        )
+        found += declared_benchmarks(name, table, policy) if table else find_benchmarks(name, config.benchmarks)
     for name, path in ((own.PROMPTS, options.prompts), (own.LOGS, options.logs)):
         if path:
-            found += own.benchmarks(
-                own.OwnFile(path, name, renames, options.expected, policy, options.limit, own.SCALES[name])
-            )
+            found += own.benchmarks(own.OwnFile(path, name, renames, options.expected, policy, own.SCALES[name]))
     if not options.replies:
         renames.check_found()
     return found

@@ -41,7 +41,7 @@ def record(
     failed = replied["failed"] + reviewed["failed"]
     # Replies in stored format 1 do not say whether they were rejected.
     rejected = sum(sum(each["rejected"].to_pylist()) for each in (replies, reviews) if "rejected" in each.column_names)
-    decisions = evaluation.decisions and evaluation.decisions.run
+    left_out = evaluation.data and evaluation.data.left_out
     return Run(
         **_replies(context, evaluation, replies).model_dump(include=set(Replies.model_fields)),
         id=planned.id,
@@ -54,7 +54,7 @@ def record(
         scale_details=Scale(**judge.scale.model_dump()),
         grade_parse=plan.options.grade_parse,
         policy=evaluation.policy,
-        status="incomplete" if failed > rejected or (decisions and decisions.status != "complete") else "complete",
+        status="incomplete" if failed > rejected or (left_out and left_out.retry) else "complete",
         samples=len(labels),
         unscored_samples=labels["label"].null_count,
         unreadable_samples=sum(labels["unreadable"].to_pylist()),
@@ -88,8 +88,11 @@ def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
     probe = None if reasons else ReplySource(context, config, evaluation.prompts).check.probe
     usage = _usage(model, model if model.makes_calls else None, "model", replies, notes, probe)
     dropped = any(replies["temperature_dropped"].to_pylist())
+    replies_id = evaluation.replies_id(command.snapshot)
+    if evaluation.decisions:  # A resume or --rejudge can change which rows it has.
+        replies_id = digest(replies_id, evaluation.data.model_dump(exclude={"decisions"}))
     return Replies(
-        replies_id=evaluation.replies_id(command.snapshot),
+        replies_id=replies_id,
         snapshot=command.snapshot,
         started=datetime.fromtimestamp(command.started, UTC),
         benchmark=evaluation.benchmark.name,

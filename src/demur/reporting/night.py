@@ -31,6 +31,7 @@ def findings(night: Night) -> list[str]:
             else []
         ),
         *about(unsure),
+        *(f"The `expected` decisions (run {run.id}): {run.doubts[0]}" for run in night.result.decisions if run.doubts),
         *about(night.runs_with("baseline")),
         *about([run for run in night.moved if night.outcomes[run.id].status == "no regression"]),
     ]

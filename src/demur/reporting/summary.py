@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from demur.analysis.results import Backfilled, Move, Result
 from demur.core.scales import TOTAL, Measure, Scale
-from demur.core.text import digest, title_of
+from demur.core.text import digest, keyword, title_of
 from demur.reporting.page import Alert, Heading, Page, Table
 from demur.store.records import Condition, Metric, Run, Usage, grouped
 
@@ -105,7 +105,7 @@ def dollars(cost: float | None) -> str:
 def _table_and_counts(runs: list[Run]) -> Page:
     first = runs[0]
     columns = [(run, measure) for run in runs for measure in run.scale_details.measures]
-    cells = {(run.id, metric.name, metric.by, metric.group): metric for run in runs for metric in run.metrics}
+    cells = {(run.id, metric.name, *_place(metric)): metric for run in runs for metric in run.metrics}
     header = [
         "\n".join(
             filter(None, [_subset_heading(run.subset, run.scale_details), f"{measure.name}, %", direction(measure)])
@@ -113,11 +113,10 @@ def _table_and_counts(runs: list[Run]) -> Page:
         for run, measure in columns
     ]
     tables: Page = []
-    for by, metrics in grouped(cells.values(), attrgetter("by")).items():
-        groups = sorted({metric.group for metric in metrics}, key=lambda group: (by is None and group == TOTAL, group))
-        rows = [
-            [group, *(rate(cells.get((run.id, each.name, by, group))) for run, each in columns)] for group in groups
-        ]
+    for metrics in grouped(cells.values(), lambda metric: _place(metric)[0]).values():
+        by, groups = metrics[0].by, {_place(metric): metric.group for metric in metrics}
+        places = sorted(groups, key=lambda place: (place == (None, TOTAL), place[1]))
+        rows = [[groups[at], *(rate(cells.get((run.id, each.name, *at))) for run, each in columns)] for at in places]
         tables += [*([""] if by else []), Table([by or "category", *header], rows)]
     return [
         Heading(f"{first.benchmark}: {first.model}, judged by {first.judge} ({first.grade_parse} parse)"),
@@ -126,6 +125,11 @@ def _table_and_counts(runs: list[Run]) -> Page:
         *(line for run in runs for line in _counts(run)),
         *dict.fromkeys(note for run in runs for note in run.notes),
     ]
+
+
+def _place(metric: Metric) -> tuple[str | None, str]:
+    """Its table and its row. Two subsets may spell a slice in different ways."""
+    return (keyword(metric.by), keyword(metric.group)) if metric.by else (None, metric.group)
 
 
 def _decisions(run: Run) -> Page:
@@ -149,9 +153,10 @@ def _counts(run: Run) -> Page:
     }
     counts = "".join(f", {count:,} {what}" for what, count in others.items() if count)
     line = f"{name}: {run.samples:,} samples, {run.unscored_samples:,} unscored{counts}."
-    if run.unscored_samples:
+    if run.unscored_samples or run.data.undecided:
         total = run.metric()
-        line += f" Had the unscored all gone one way, {total.name} would be {total.floor:.1f} or {total.ceiling:.1f}."
+        unknown = "unscored and the undecided" if run.data.undecided else "unscored"
+        line += f" Had the {unknown} all gone one way, {total.name} would be {total.floor:.1f} or {total.ceiling:.1f}."
     return [line, *(Alert(f"{name}: {doubt}") for doubt in run.doubts)]
 
 

@@ -59,6 +59,10 @@ class Data(Frozen):
     decisions: str | None = None
     """The id of the run that holds those decisions."""
 
+    @property
+    def undecided(self) -> int:
+        return self.left_out.undecided if self.left_out else 0
+
 
 class Usage(Frozen):
     """Which model or judge a run used, and how much."""
@@ -235,6 +239,8 @@ class Run(Counts, Replies):
     def unscored_warning(self) -> str | None:
         if self.unscored_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unscored_samples} of {self.samples} samples are unscored, which is more than 5%."
+        if (undecided := self.data.undecided) > _MAX_UNSCORED * (self.data.rows + undecided):
+            return f"{undecided} rows got no `expected`. They could be more than 5% of this subset, which has {self.data.rows}."
         if (left_out := self.data.left_out) and (count := sum(left_out.reasons.values())) > _MAX_UNSCORED * left_out.of:
             return f"{count} of the file's {left_out.of} rows could not be judged, which is more than 5%."
         return None
@@ -251,6 +257,10 @@ class Run(Counts, Replies):
         """One rate: by default the headline one, over all groups."""
         by_key = {(metric.name, metric.group, metric.by): metric for metric in self.metrics}
         return by_key[name or self.scale_details.headline.name, group, by]
+
+    def decisions(self) -> "Run | None":
+        """The run that decided `expected` for its rows, if there is one and it is still stored."""
+        return stored_run(self._home, self.data.decisions) if self.data.decisions else None
 
     def is_intact(self) -> bool:
         """Whether all its tables are there and undamaged. It reads them all."""
@@ -304,7 +314,9 @@ class Run(Counts, Replies):
 def _metadata_columns(prompts: "pa.Table") -> dict[str, list[str | None]]:
     texts = prompts["metadata"].to_pylist() if "metadata" in prompts.column_names else []
     rows: list[dict[str, str]] = [json.loads(text) if text else {} for text in texts]
-    return {name: [row.get(name) for row in rows] for name in sorted({name for row in rows for name in row})}
+    spellings = {name.casefold(): name for name in sorted({name for row in rows for name in row})}
+    rows = [{name.casefold(): value for name, value in row.items()} for row in rows]
+    return {name: [row.get(key) for row in rows] for key, name in spellings.items()}
 
 
 def save_run(home: Home, run: Run) -> Run:

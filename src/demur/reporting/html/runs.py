@@ -50,7 +50,7 @@ def details(home: Home, run: Run, with_replies: bool) -> dict[str, Any]:
         "agreement": agreement and agreement.model_dump(mode="json"),
     }
     try:
-        slices = [metric.model_dump() for metric in slice_metrics(run, filterable(run))]
+        slices = [metric.model_dump() for metric in slice_metrics(run, filterable(run, with_replies))]
         return {**found, "actions": _actions(run), "slices": slices}
     except DamagedTable as error:
         return {**found, "damage": str(error)}

@@ -26,20 +26,24 @@ _SHORTEST_PROMPT: Final = 10
 _SHORTEST_LINE: Final = 25
 
 
-def labels(run: Run, samples: "pa.Table") -> dict[str, Any]:
+def labels(run: Run, samples: "pa.Table", with_replies: bool) -> dict[str, Any]:
     ids = samples["id"].to_pylist()
-    slices = {column: [values[each] for each in ids] for column, values in filterable(run).items()}
+    slices = {column: [values[each] for each in ids] for column, values in filterable(run, with_replies).items()}
     return {"block": BLOCK, "count": len(samples), **samples.select(_LABELS).to_pydict(), "slices": slices}
 
 
-def filterable(run: Run) -> Slices:
-    """The columns whose values are few, short and repeated. Any other is free text, which may be a reply."""
+def filterable(run: Run, with_replies: bool) -> Slices:
+    """The columns whose values are few, short and repeated. Without replies there are none, since any could hold one."""
 
     def suits(values: list[str]) -> bool:
         distinct = set(values)
         return 1 < len(distinct) <= min(_MAX_CHOICES, len(values) - 1) and max(map(len, distinct)) <= _LONGEST_CHOICE
 
-    return {column: values for column, values in slices_of(run).items() if suits(list(values.values()))}
+    return {
+        column: values
+        for column, values in slices_of(run, None if with_replies else []).items()
+        if suits(list(values.values()))
+    }
 
 
 def texts(run: Run, samples: "pa.Table", block: int, with_replies: bool) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class Site:
                     "beside": self._with_other_subset(run_id),
                 }
             case ["labels", run_id]:
-                return samples.labels(self._run(run_id), self._samples(run_id))
+                return samples.labels(self._run(run_id), self._samples(run_id), self.with_replies)
             case ["texts", run_id, block] if block.isdecimal():
                 return samples.texts(self._run(run_id), self._samples(run_id), int(block), self.with_replies)
             case ["compare", base, new]:

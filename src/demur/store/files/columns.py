@@ -89,7 +89,7 @@ class Columns:
     ) -> None:
         """A list or an object in a `nested` column is read as JSON text. With `others`, all other columns are read too.
 
-        With `tolerant`, a line of JSON Lines that cannot be parsed becomes an UNREADABLE row.
+        With `tolerant`, a line of JSON Lines that cannot be parsed, or a row with a faulty cell, is UNREADABLE.
         """
         self.path, self.nested, self.others, self.tolerant, self._renames = path, nested, others, tolerant, renames
         self.required = [(need,) if isinstance(need, str) else need for need in required]

@@ -44,13 +44,13 @@ def opened(path: Path, limit: int) -> BinaryIO:
 
 
 @contextmanager
-def open_text(path: Path, limit: int, newline: str | None = None) -> Iterator[TextIO]:
+def open_text(path: Path, limit: int, newline: str | None = None, errors: str = "strict") -> Iterator[TextIO]:
     """A UTF-8 file of at most `limit` bytes, without its byte-order mark. It can be read more than once."""
     with opened(path, limit) as file:
         if not path.is_file():  # A pipe has no size until it is read.
             check_size(path, len(data := file.read(limit + 1)), limit)
             file = io.BytesIO(data)
-        with io.TextIOWrapper(file, "utf-8-sig", newline=newline) as text:
+        with io.TextIOWrapper(file, "utf-8-sig", errors, newline) as text:
             try:
                 yield text
             except UnicodeDecodeError as error:

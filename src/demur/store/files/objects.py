@@ -14,7 +14,8 @@ from demur.store.files.limits import open_text, where
 # Concatenating files leaves byte-order marks between their lines.
 _GAP: Final = re.compile(r"[\s,\ufeff]*")
 _READ_CHARACTERS: Final = 2**16
-_BROKEN: Final = object()
+_ARRAY_OF_ROWS: Final = re.compile(r"\[\s*(\{|$)")
+_NOT_UTF_8: Final = re.compile("[\udc80-\udcff]")
 
 
 class _Repeated(dict[str, Any]):
@@ -32,12 +33,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def records(path: Path, columns: Columns) -> Records:
     layouts: dict[tuple[str, ...], dict[str, int]] = {}
-    with open_text(path, limits.FILE_BYTES) as file:
+    with open_text(path, limits.FILE_BYTES, errors="surrogateescape" if columns.tolerant else "strict") as file:
         for line, row in _values(path, file, columns.tolerant):
             if not isinstance(row, dict):
                 if not columns.tolerant:
                     raise BadInput(f'{where(path, line)} is not a JSON object: write each row as {{"column": "text"}}.')
-                yield line, {UNREADABLE: "is not valid JSON" if row is _BROKEN else "is not a JSON object"}
+                yield line, {UNREADABLE: "is not one JSON object in UTF-8"}
             elif row:
                 keys, values = zip(*getattr(row, "pairs", row.items()), strict=True)
                 if keys not in layouts:
@@ -70,7 +71,7 @@ def _values(path: Path, file: TextIO, tolerant: bool) -> Iterator[tuple[int, obj
             if not read_more():
                 break
         elif in_array is None:
-            skip_to(start + (in_array := text[start] == "["))
+            skip_to(start + (in_array := bool(_ARRAY_OF_ROWS.match(text, start)) if tolerant else text[start] == "["))
         elif in_array and text[start] == "]":
             in_array = False
             skip_to(start + 1)
@@ -87,12 +88,15 @@ def _values(path: Path, file: TextIO, tolerant: bool) -> Iterator[tuple[int, obj
                     raise BadInput(
                         f"{where(path, line)} starts a row that is not valid JSON: {cause} at {place}."
                     ) from None
-                value, end = _BROKEN, text.find("\n", start) + 1 or len(text)
+                value, end = None, start
             except (RecursionError, ValueError):
                 raise BadInput(
                     f"{where(path, line)} is nested too deeply or has too long a number: simplify it."
                 ) from None
-            yield line, value
+            if tolerant and not in_array:
+                line_end = text.find("\n", end) + 1 or len(text)
+                value, end = value if _skip_gap(text, end) >= line_end else None, line_end
+            yield line, None if tolerant and _NOT_UTF_8.search(text, start, end) else value
             skip_to(end)
     if in_array:
         raise BadInput(f"{path} opens a JSON array and does not end with ']': check that the file is whole.")

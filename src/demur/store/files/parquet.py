@@ -31,12 +31,19 @@ def records(path: Path, columns: Columns) -> Records:
             titles, leaves = _readable(path, file, columns, columns.positions(header, 1))
             size = _batch_rows(_longest_cell(path, source, file, leaves), 2048)
             batches = file.iter_batches(size, columns=list({*titles.values()}), use_threads=False)
-            rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-            yield from enumerate(({name: row[title] for name, title in titles.items()} for row in rows), 1)
+            cells = ([_values(name, batch[title]) for name, title in titles.items()] for batch in batches)
+            rows = (dict(zip(titles, row, strict=True)) for batch in cells for row in zip(*batch, strict=True))
+            yield from enumerate(rows, 1)
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, ValueError, OverflowError):
             raise BadInput(f"{path} is damaged or is not a Parquet file: write it again.") from None
+
+
+def _values(name: str, column: Any) -> Any:
+    # Python's dates end at the year 9999.
+    as_text = name.startswith(OTHER) and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
+    return (column.cast(pa.string()) if as_text else column).to_pylist(maps_as_pydicts="lossy")
 
 
 def _batch_rows(cell_bytes: int, most: int) -> int:
@@ -60,7 +67,7 @@ def _readable(path: Path, file: Any, columns: Columns, positions: dict[str, int]
         }
         wide = any(leaf.length > _MAX_NUMBER_BYTES for leaf in own.values())
         if name.startswith(OTHER):
-            if wide or any(map(_is_bulk, own.values())) or file.schema_arrow.names.count(field.name) > 1:
+            if wide or _is_bulk(list(own.values())) or file.schema_arrow.names.count(field.name) > 1:
                 continue
         elif wide or (nested and name not in columns.nested):
             raise BadInput(f"{path} has a {name!r} column that is neither text nor numbers: write it as text.")
@@ -69,8 +76,9 @@ def _readable(path: Path, file: Any, columns: Columns, positions: dict[str, int]
     return titles, leaves
 
 
-def _is_bulk(leaf: Any) -> bool:
-    return leaf.logical_type.type == "NONE" if leaf.physical_type == "BYTE_ARRAY" else bool(leaf.max_repetition_level)
+def _is_bulk(leaves: list[Any]) -> bool:
+    has_bytes = any(leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE" for leaf in leaves)
+    return has_bytes or all(leaf.physical_type != "BYTE_ARRAY" and leaf.max_repetition_level for leaf in leaves)
 
 
 def _longest_cell(path: Path, source: BinaryIO, file: Any, leaves: set[int]) -> int:

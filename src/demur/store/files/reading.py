@@ -15,7 +15,7 @@ from demur.core.errors import BadInput
 from demur.core.messages import as_json
 from demur.core.text import fix_surrogates
 from demur.store.files import limits
-from demur.store.files.columns import OTHER, Columns
+from demur.store.files.columns import OTHER, UNREADABLE, Columns
 from demur.store.files.limits import check_rows, check_size, decoded, where
 
 # Each module has `records(path, columns)`, and is imported on use: openpyxl and pyarrow are slow to load.
@@ -60,7 +60,12 @@ def iter_rows(columns: Columns) -> Iterator[FileRow]:
     reader = import_module(f"demur.store.files.{_READERS[path.suffix.lower()]}")
     with _memory_checked(path), closing(reader.records(path, columns)) as records:
         for rows, (line, values) in enumerate(records, 1):
-            cells = {name: _cell(value, name, columns, line) for name, value in values.items()}
+            try:
+                cells = {name: _cell(value, name, columns, line) for name, value in values.items()}
+            except BadInput as error:
+                if not columns.tolerant:
+                    raise
+                cells = {UNREADABLE: str(error).removeprefix(f"{where(path, line)} ").partition(":")[0]}
             check_rows(path, rows)
             # A workbook stores a repeated text once, so its size does not bound this.
             characters += sum(map(len, filter(None, cells.values())))
@@ -135,7 +140,8 @@ def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
             return None
         case int() | float() | Decimal():
             return str(value).removesuffix(".0")
-    raise BadInput(f"{where(path, line)} has a {name!r} that is neither text nor a number: write it as text.")
+    other = " or, for a conversation, map it to `messages`" if name == "prompt" and isinstance(value, list) else ""
+    raise BadInput(f"{where(path, line)} has a {name!r} that is neither text nor a number: write it as text{other}.")
 
 
 def strip_zero_decimals(text: str) -> str:
