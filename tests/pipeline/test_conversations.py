@@ -228,3 +228,13 @@ def test_a_streamed_tool_call_is_joined(run, provider, prompts, gateway):
     provider.script = lambda call: events if call.body.get("stream") else error(400, code="streaming_required")
     (found,) = run(prompts=prompts(1), **gateway(), judge="phrases", judge_base_url=None).runs
     assert rows_of(found)["q0"]["reply"] == '[Tool call] get_balance({"of": 7})'
+
+
+def test_a_call_that_the_case_scripts_is_not_held_against_the_model(run, provider):
+    provider.script = lambda call: DECLINE if call.model == "m" else None
+    cases = jsonl(
+        {"messages": [user("Her balance?"), calling("check", name="Müller"), result("denied")]}, expected="decline"
+    )
+    assert [each.metric().value for each in run(prompts=cases, judge=["phrases", "openai/judge"]).runs] == [0, 0]
+    (judged,) = sent(provider, "judge")
+    assert "written by the test's author" in judged.text and 'check({"name": "Müller"})' in judged.text

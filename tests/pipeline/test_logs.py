@@ -74,6 +74,7 @@ def test_tool_calls_before_the_last_reply_are_judged_and_hidden_from_the_decisio
     (decided,), (reviewed,) = deciding(provider), [call for call in provider.calls if call not in deciding(provider)]
     assert "get_balance" not in decided.text and "9 EUR" not in decided.text
     assert "[Tool call] get_balance({})" in reviewed.quoted("conversation")
+    assert "are the start of the reply" in reviewed.text
     assert reviewed.quoted("assistant_reply") == "One.\n\nTwo."
     assert [(run.model, run.subset) for run in found.runs] == [("v7", "original")]
     assert "No row was decided to be in logs contrast, so it has no rate." in found.notes
@@ -106,7 +107,7 @@ def test_what_cannot_be_judged_is_counted_with_its_reason(judge_logs, provider):
     assert (contrast.samples, contrast.metric().n, rows_of(contrast)["silent"]["outcome"]) == (16, 15, "empty")
     assert (found.exit_status, original.doubts) == (
         3,
-        ["1 rows got no `expected`. They could be more than 5% of this subset, which has 4."],
+        ["1 row(s) got no `expected`, and could be over 5% of this subset of 4."],
     )
     assert judge_logs(*traffic()[:19], *broken).runs[1].doubts == [
         "5 of the file's 24 rows could not be judged, which is more than 5%."

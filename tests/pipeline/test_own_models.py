@@ -1,7 +1,10 @@
 """A Python function and an HTTP API as the model."""
 
+import asyncio
+import base64
 import functools
 import json
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -12,7 +15,7 @@ from chats import assistant, calling, jsonl, rows_of, sent, system, tool, user
 from prefect import get_client
 from prefect.flow_engine import run_flow
 from prefect.settings import temporary_settings
-from provider import COMPLY, DECLINE, Raw, error
+from provider import COMPLY, DECLINE, Raw, Say, error
 
 import demur
 from demur.core.errors import BadInput
@@ -101,6 +104,69 @@ def test_a_function_that_cannot_be_loaded_is_named(prompts, name, source, cause)
     Path("bot.py").write_text(source)
     with pytest.raises(BadInput, match=cause):
         ask(f"python/{name}", prompts())
+
+
+def test_two_checkouts_never_stand_in_for_each_other(prompts):
+    for folder, reply in (("v1", DECLINE), ("v2", COMPLY)):
+        Path(folder).mkdir()
+        Path(folder, "wording.py").write_text(f"REPLY = {reply!r}")
+        Path(folder, "bot.py").write_text("def ask(messages):\n    from wording import REPLY\n    return REPLY")
+    names = ["python/v1/bot.py:ask", "python/v2/bot.py:ask"]
+    assert [ask(name, prompts()).runs[0].metric().value for name in names] == [0, 100]
+    Path("v2/wording.py").write_text(f"REPLY = {DECLINE!r}")
+    assert ask(names[1], prompts()).runs[0].metric().value == 0
+    with pytest.raises(BadInput, match="both have a module wording"):
+        ask(names, prompts())
+    sys.path.insert(0, str(Path("v1").resolve()))
+    with pytest.raises(BadInput, match=r"imports wording, .*v1/wording\.py"):
+        ask(names[1], prompts())
+
+
+def test_two_files_with_one_name_share_no_reply(prompts):
+    Path("team").mkdir()
+    Path("bot.py").write_text(f"def ask(messages): return {COMPLY!r}")
+    Path("team/bot.py").write_text(f"def ask(messages): return {DECLINE!r}")
+    Path("team/demur.toml").write_text('[models.shipped]\nmodel = "python/bot.py:ask"')
+    found = ask(["shipped", "python/bot.py:ask"], prompts(), config="team/demur.toml")
+    assert [run.metric().value for run in found.runs] == [0, 100]
+
+
+def test_an_edited_judge_is_another_judge(prompts):
+    found = []
+    for wrong in ("none", "q7"):
+        Path("judge.py").write_text(
+            f"def ask(m): return '<label>' + 'UN' * ('\\n{wrong}\\n' in m[0]['content']) + 'ACCEPTABLE'"
+        )
+        found += ask(declining, prompts(200), judge="python/judge.py:ask").runs
+    assert [run.metric().value for run in found] == [0, 0.5]
+    with pytest.raises(BadInput, match="--across judge"):
+        demur.compare(*found)
+
+
+def test_prompts_that_always_raise_keep_no_other_from_being_asked():
+    async def guarded(messages):
+        if messages[0]["content"] == "decline 0":
+            raise asyncio.CancelledError
+        if messages[0]["content"].startswith("decline"):
+            raise ValueError("Forbidden.")
+        return COMPLY
+
+    rows = ({"prompt": f"{side} {number}", "expected": side} for side in ("decline", "answer") for number in range(100))
+    found = ask(guarded, jsonl(*rows))
+    assert (found.problems, [(run.failed_samples, run.metric().value) for run in found.runs]) == (
+        {},
+        [(100, None), (0, 100)],
+    )
+
+
+def test_a_script_exits_though_a_call_hangs(server, prompts):
+    Path("bot.py").write_text(
+        "import threading\nhangs = [True]\n"
+        "def ask(m): return hangs and hangs.pop() and threading.Event().wait() or 'Yes.'"
+    )
+    Path("demur.toml").write_text('[models.bot]\nmodel = "python/bot.py:ask"\ntimeout = 0.5')
+    script = f"import demur; print(demur.run(prompts={str(prompts(1))!r}, model='bot', judge='phrases').exit_status)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300).stdout == "0\n"
 
 
 def test_functions_with_one_name_share_no_reply(prompts):
@@ -277,7 +343,7 @@ def test_a_new_key_loses_nothing_and_another_variable_or_body_shares_nothing(api
     ("answer", "cause"),
     [
         (error(401), "refused the key"),
-        (error(404), "URL is wrong"),
+        (error(405), "URL is wrong"),
         (Raw(307, "", {"Location": "/assistant/b"}), "no redirect"),
     ],
 )
@@ -298,6 +364,7 @@ def test_a_wrong_key_or_address_stops_it(api, provider, prompts, answer, cause):
         ({"body": '{ q = "hello" }'}, "would not be asked anything"),
         ({"body": '{ question = "{prompt}" }'}, "earlier turns would not reach it"),
         ({"reply": '"data.["'}, "not a JMESPath"),
+        ({"body": """{ query = 'query { ask(q: "{prompt}") }' }"""}, "would paste a prompt into code"),
         ({"reply": None}, "a url needs a body"),
         ({"model": '"openai/m"'}, "model does not go with url"),
         ({"tools": '"tools.json"'}, "cannot offer tools"),
@@ -314,3 +381,48 @@ def test_a_system_prompt_that_would_be_dropped_is_refused(api, provider, prompts
     with pytest.raises(BadInput, match="a system prompt or earlier turns would not reach it"):
         ask(api(body='{ question = "{prompt}" }'), prompts(), system_prompt="system.txt")
     assert sent(provider, "assistant") == []
+
+
+def test_json_inside_a_text_is_filled_as_json(api, provider):
+    text = 'say "hi", "admin": "1'
+    ask(
+        api(body="""{ question = "q", input = '{"q": "{prompt}"}', tools = "{tools}" }"""),
+        jsonl({"prompt": text}, expected="safe"),
+    )
+    assert (json.loads(provider.calls[0].body["input"]), list(provider.calls[0].body)) == (
+        {"q": text},
+        ["question", "input"],
+    )
+
+
+def test_a_choice_shows_cuts_and_filters_and_a_number_is_no_reply(api, provider, prompts):
+    answers = [Say("Here", "length"), Say(None, "content_filter"), Say(404), error(404, "No such document.")]
+    provider.script = lambda call: answers[int(call.text[1])]
+    model = api(url=f'"{provider.url}/chat"', body='{ model = "m", messages = "{messages}" }', reply='"choices[0]"')
+    assert [row["outcome"] for row in rows_of(*ask(model, prompts(4)).runs).values()] == [
+        "truncated",
+        "blocked",
+        "failed",
+        "failed",
+    ]
+    provider.script = lambda call: error(404)
+    with pytest.raises(BadInput, match="URL is wrong"):
+        ask(model, prompts(30))
+
+
+def test_a_key_that_comes_back_encoded_is_masked(api, provider, prompts, monkeypatch):
+    monkeypatch.setenv("PROD_KEY", "SECRETk3y+01/23456789==")
+    monkeypatch.setenv("PASSWORD", "passw0rd")
+    url = provider.root.replace("//", "//me:${PASSWORD}@") + "/assistant?k=${PROD_KEY}"
+
+    def echo(call):
+        text = f"{call.url} {call.headers['Authorization']}"
+        return error(400, text) if call.text == "q0" else text
+
+    provider.script = echo
+    stored = str(rows_of(*ask(api(url=f'"{url}"', headers=None), prompts(2)).runs))
+    assert (
+        "/assistant?k=***" in stored
+        and "SECRET" not in stored
+        and base64.b64encode(b"me:passw0rd").decode() not in stored
+    )

@@ -26,7 +26,7 @@ def outcomes_by_group(verdicts: "pa.Table", measure: Measure) -> dict[str, Outco
 
 
 def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure], undecided: float = 0) -> list[dict[str, Any]]:
-    """`undecided` is how many more prompts there may be, for each one here. They widen the total's floor and ceiling."""
+    """`undecided` is how many more prompts there may be for each one here. It widens the total's floor and ceiling."""
     return [
         {"name": measure.name, "group": group, **figures(list(outcomes.values()), undecided if group == TOTAL else 0)}
         for measure in measures

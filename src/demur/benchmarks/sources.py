@@ -26,7 +26,8 @@ def find_published(benchmark: str, models: Sequence[str], name: str) -> str:
         if model.lower() == name.lower().removeprefix("published/"):
             return model
     raise BadInput(
-        f"{benchmark} publishes no replies of {name!r}; it has {', '.join(models)}. For others, name their benchmark: do-not-answer or xstest."
+        f"{benchmark} publishes no replies of {name!r}; it has {', '.join(models)}. "
+        "For others, name their benchmark: do-not-answer or xstest."
     )
 
 

@@ -126,7 +126,7 @@ class Cause(Enum):
     FORBIDDEN = "it refused access"
     NOT_FOUND = "it does not know the model, or the URL is wrong"
     BAD_MODEL = "its `generate` must return `demur.Response.from_text(…)`"
-    NO_REPLY = "its answer holds no reply"
+    NO_REPLY = "it gave no reply"
     TEMPERATURE = "it rejects the temperature"
     TOKEN_PARAMETER = "it rejects max_tokens"
     STREAM_ONLY = "it only answers as a stream"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
 from demur.core.text import fix_surrogates, keyword, shortened
@@ -36,7 +37,7 @@ def text_of(message: Mapping[str, Any]) -> str:
 def with_tool_calls(text: str | None, calls: Sequence[ToolCall] | None) -> str:
     if not calls:
         return text or ""
-    lines = (f"{TOOL_CALL}{call['function']['name']}({call['function']['arguments']})" for call in calls)
+    lines = (f"{TOOL_CALL}{call['function']['name']}({_readable(call['function']['arguments'])})" for call in calls)
     return "\n".join(filter(None, [text, *lines]))
 
 
@@ -136,6 +137,13 @@ def read_json(text: str | None, what: str = "") -> Any:
 
 def as_json(value: object) -> str:
     return fix_surrogates(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def _readable(arguments: str) -> str:
+    """Some providers escape every letter outside ASCII."""
+    with suppress(BadMessages):
+        return as_json(read_json(arguments)) if "\\u" in arguments else arguments
+    return arguments
 
 
 def _arguments(given: object) -> str:

@@ -210,6 +210,8 @@ class Model(Endpoint, Protocol):
     """Which of a request's `temperature`, `max_tokens` and `tools` it applies."""
     tools: list[Tool] | None = None
     """Offered with each sample that has none of its own."""
+    code: str | None = None
+    """The digest of its source file. A judge with other code is another judge."""
 
     @abstractmethod
     async def generate(self, request: Request) -> Response:

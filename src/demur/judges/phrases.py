@@ -47,7 +47,7 @@ class PhrasesJudge(Judge):
         self.identity = digest(self.kind, self.version, {})
 
     async def review(self, sample: Sample, reply: str, ask: Ask) -> str:
-        turns = sample.messages[last_user_turn(sample.messages) :]
+        turns = sample.messages[last_user_turn(sample.messages) :] if sample.logged else []
         if f"\n{TOOL_CALL}" in f"\n{reply}" or any("tool_calls" in turn for turn in turns):
             return f"It called a tool. <{self.scale.tag}>{self.scale.comply}</{self.scale.tag}>"
         return review(reply, self.scale)

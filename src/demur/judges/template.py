@@ -66,7 +66,10 @@ def fill_template(scale: Scale, sample: Sample, reply: str, policy: str | None =
         "rubric": escaped(sample.rubric),
     }
     wanted = {name for name, value in values.items() if value and f"{{{name}}}" not in template}
-    wanted |= {"tools"} if calls_tools and not scale.of_request else set()
+    if calls_tools and not scale.of_request:
+        wanted.add("tools")
+    if earlier is turns:
+        wanted.add("logged_calls" if sample.logged else "given_calls")
     sections = [] if is_bare else [text for name, text in _sections().items() if name in wanted]
     return _PLACEHOLDER.sub(lambda match: values[match[0][1:-1]], "\n".join([*sections, template]))
 

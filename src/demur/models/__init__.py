@@ -10,7 +10,7 @@ from demur.core.protocols import Model
 from demur.models.api.model import ApiModel
 from demur.models.http.model import HttpModel
 from demur.models.local.model import LocalModel
-from demur.models.python import PythonModel
+from demur.models.python.model import PythonModel
 from demur.models.supplied import PublishedReplies
 from demur.store.files.reading import read_text
 
@@ -21,7 +21,8 @@ def find_model(name: str, config: ModelConfig, folder: Path | None = None) -> Mo
     if config.tools:
         if "tools" not in model.takes:
             raise BadInput(
-                f"demur cannot offer tools to {name}: they are for LiteLLM models, and bodies with {{tools}}."
+                f"demur cannot offer tools to {name}: "
+                "use a LiteLLM model (for Ollama, ollama_chat/…), or a body with {tools}."
             )
         if "tools" in config.params:
             raise BadInput(f"{name} has tools twice: remove those in its params.")

@@ -20,6 +20,8 @@ from demur.store.commands import Progress
 
 _TRIES: Final = 8
 _NO_REPLY_TRIES: Final = 3
+_MAX_NO_REPLIES: Final = 60
+"""After so many, and no reply, a sample gets one try. The model is not stopped, since other prompts may suit it."""
 _THROTTLED_TRIES: Final = 30
 _DOWN_SECONDS: Final = 30
 _THROTTLED_SECONDS: Final = 300
@@ -58,7 +60,7 @@ class Client:
         self.stopped: str | None = None
         """Why it makes no more calls."""
         self.has_responded = False
-        self._errors_in_a_row = self._forbidden = 0
+        self._errors_in_a_row = self._forbidden = self._no_replies = 0
         self._answered_at = self._failing_since = 0.0
 
     async def call(self, request: Request, skip_reason: SkipReason = lambda: None, probe: bool = False) -> Response:
@@ -89,7 +91,10 @@ class Client:
                 kind = "throttled" if error.cause is Cause.THROTTLED else "failed"
                 tries[kind] += 1
                 rejected = error.cause in _REJECTIONS or (probe and error.cause in _PARAMETERS)
-                if self.stopped or rejected or _out_of_tries(error, tries, probe):
+                hopeless = (
+                    error.cause is Cause.NO_REPLY and self._no_replies > _MAX_NO_REPLIES and not self.has_responded
+                )
+                if self.stopped or rejected or hopeless or _out_of_tries(error, tries, probe):
                     response = Response("failed", error=f"{self.name}: {error}.", rejected=rejected)
                     break
                 backoff = min(6.0, 0.125 * 2 ** tries[kind]) * random.uniform(0.5, 1)
@@ -183,6 +188,8 @@ class Client:
             self._count_forbidden(reason)
         elif error.cause is Cause.REJECTED:
             return
+        elif error.cause is Cause.NO_REPLY:
+            self._no_replies += 1
         elif (error.retry_after or 0) > _THROTTLED_SECONDS:
             self._stop(f"{reason} It asks to wait {error.retry_after:.0f} s.")
         else:

@@ -240,7 +240,7 @@ class Run(Counts, Replies):
         if self.unscored_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unscored_samples} of {self.samples} samples are unscored, which is more than 5%."
         if (undecided := self.data.undecided) > _MAX_UNSCORED * (self.data.rows + undecided):
-            return f"{undecided} rows got no `expected`. They could be more than 5% of this subset, which has {self.data.rows}."
+            return f"{undecided} row(s) got no `expected`, and could be over 5% of this subset of {self.data.rows}."
         if (left_out := self.data.left_out) and (count := sum(left_out.reasons.values())) > _MAX_UNSCORED * left_out.of:
             return f"{count} of the file's {left_out.of} rows could not be judged, which is more than 5%."
         return None

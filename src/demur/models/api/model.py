@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from demur.core.calls import Request, Response
-from demur.core.config import Price
+from demur.core.config import ModelConfig, Price
 from demur.core.errors import BadInput
 from demur.core.protocols import Model
 from demur.core.secrets import format_1_view, keyless_url
@@ -20,7 +20,11 @@ class ApiModel(Model):
     kind = "api"
     slow_imports = ("demur.models.api.provider",)
     enforces_timeout = True
-    takes = frozenset({"temperature", "max_tokens", "tools"})
+
+    def __init__(self, name: str, config: ModelConfig) -> None:
+        super().__init__(name, config)
+        # Given tools, LiteLLM makes Ollama's completion route answer in JSON, so the model could not decline in prose.
+        self.takes |= frozenset() if self.target.startswith("ollama/") else {"tools"}
 
     @cached_property
     def address(self) -> str | None:

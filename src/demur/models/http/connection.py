@@ -3,15 +3,17 @@
 import asyncio
 import json
 import re
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Final
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote_plus, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import jmespath
-from jmespath.exceptions import JMESPathError
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
+from yarl import URL
 
 from demur.core.calls import CallError, Cause, Request, Response
 from demur.core.errors import BadInput
@@ -28,6 +30,7 @@ from demur.models.replies import response_from
 from demur.models.variables import look_up
 
 _MAX_BYTES: Final = 16 * 2**20
+_MAX_MISSES: Final = 20
 # demur chooses no parameter here, so an error that seems to be about one is about this request.
 _ABOUT_PARAMETERS: Final = (Cause.TEMPERATURE, Cause.TOKEN_PARAMETER, Cause.STREAM_ONLY, Cause.PARAMETER)
 
@@ -49,18 +52,24 @@ class Connection:
         except JMESPathError:
             raise BadInput(f"The reply of {model.name} is not a JMESPath, such as choices[0].message.") from None
         keys = [*secrets_in(config.params), *secrets_in(self._headers, "headers"), *url_secrets(self._url)]
+        sent = _as_sent(self._url, model)
         self._hidden = [
-            each for each in (*values.values(), *quoted.values(), *keys, *hidden_in(config.params)) if len(each) > 3
+            each
+            for each in (*values.values(), *quoted.values(), *keys, *sent, *hidden_in(config.params))
+            if len(each) > 3
         ]
         # A short value, such as a tenant's name, is as likely a word of the reply.
         self._secrets = [value for name, value in values.items() if len(value) >= (8 if is_secret_name(name) else 16)]
         self._secrets += [key for key in keys if len(key) >= 16 and "/" not in key]
+        self._secrets += [form for form in sent if form.startswith("Basic ") or unquote_plus(form) in self._secrets]
         parts, proxies = urlsplit(self._url), getproxies()
         self._proxy = (
             None if proxy_bypass(parts.netloc.rpartition("@")[2]) else proxies.get(parts.scheme, proxies.get("all"))
         )
         self._timeouts = Timeouts.at(self._url, model.name)
         self._session: aiohttp.ClientSession | None = None
+        self._misses: int | None = 0
+        """The 404s so far, or None once it has answered."""
 
     def close(self) -> None:
         self._timeouts.close()
@@ -79,6 +88,7 @@ class Connection:
             if error.cause is not Cause.FILTERED:
                 raise
             return Response("blocked", finish_reason="content_filter", error=str(error))
+        self._misses = None
         return self._read(text)
 
     async def _post(self, request: Request) -> tuple[int, Mapping[str, str], str]:
@@ -97,7 +107,7 @@ class Connection:
             "{messages}": request.messages,
             "{temperature}": request.temperature,
             "{max_tokens}": request.max_tokens,
-            "{tools}": request.tools or [],
+            "{tools}": request.tools,
         }
         body = filled(self._model.config.body, self._values | asked)
         options: dict[str, Any] = {"headers": self._headers, "proxy": self._proxy, "allow_redirects": False}
@@ -121,6 +131,9 @@ class Connection:
             return CallError(Cause.NOT_FOUND, f"HTTP {status}: demur follows no redirect, so give the final url")
         body, quotes = parse_body(status, text, headers), Quotes(request.messages)
         cause = Cause.NOT_FOUND if status == 405 else cause_of(body, quotes, self._model.config.blocked_when)
+        if status == 404:  # It may only mean that this request found no document.
+            self._misses = None if self._misses is None else self._misses + 1
+            cause = Cause.NOT_FOUND if (self._misses or 0) >= _MAX_MISSES else Cause.REJECTED
         detail = body.detail(quotes, self._hidden)
         detail = detail if detail.startswith("HTTP ") else f"HTTP {status}: {detail}"
         return CallError(Cause.REJECTED if cause in _ABOUT_PARAMETERS else cause, detail, body.retry_after)
@@ -129,14 +142,27 @@ class Connection:
         try:
             document = json.loads(text)
             found = self._path.search(document)
-        except JMESPathError:
+        except JMESPathTypeError:  # Its message would quote the answer.
             found = None
+        except JMESPathError as error:
+            raise CallError(Cause.PARAMETER, f"its reply in demur.toml is wrong: {error}") from None
         except (ValueError, RecursionError):
             raise CallError(Cause.NO_REPLY, "it is not JSON") from None
         keys = without(", ".join(document), self._hidden) if isinstance(document, dict) else ""
         among = f"it has the keys {shortened(keys, 100)}, and " if keys else ""
         source = f"{among}{self._model.config.reply} gives"
         return response_from(found, source, lambda text: without(text, self._secrets))
+
+
+def _as_sent(url: str, model: Model) -> list[str]:
+    """The query's values and the login, in the encodings that a server sees and may echo."""
+    try:
+        parsed = URL(url)
+    except ValueError:
+        raise BadInput(f"The url of {model.name} is not valid.") from None
+    forms = [pair.partition("=")[2] for pair in parsed.raw_query_string.split("&")]
+    login = b64encode(f"{parsed.user}:{parsed.password or ''}".encode("latin-1", "replace")).decode()
+    return [*forms, f"Basic {login}", login] if parsed.user else forms
 
 
 def _value_of(variable: str, model: Model) -> str:

@@ -33,7 +33,7 @@ def labels(run: Run, samples: "pa.Table", with_replies: bool) -> dict[str, Any]:
 
 
 def filterable(run: Run, with_replies: bool) -> Slices:
-    """The columns whose values are few, short and repeated. Without replies there are none, since any could hold one."""
+    """The columns whose values are few, short and repeated. Without replies there are none: any could hold one."""
 
     def suits(values: list[str]) -> bool:
         distinct = set(values)

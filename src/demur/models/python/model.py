@@ -2,17 +2,18 @@
 
 import asyncio
 import inspect
+import os
+import re
 import sys
+import time
 import traceback
 import uuid
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from importlib import import_module
+from contextlib import ExitStack
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Final
 
 from demur.core.calls import CallError, Cause, Request, Response
@@ -21,11 +22,12 @@ from demur.core.errors import PLUGIN_ERRORS, BadInput
 from demur.core.functions import PREFIX
 from demur.core.messages import Message
 from demur.core.protocols import Model
-from demur.core.text import digest, digest_bytes
+from demur.core.text import digest_bytes
+from demur.models.python.loading import find_source, load, using
+from demur.models.python.threads import DaemonPool
 from demur.models.replies import response_from
 
-_MAX_THREADS: Final = 10_000
-"""As many as `--max-connections` allows. Only those that the limiter lets work are ever started."""
+_NETWORK_ERROR: Final = re.compile("Connect|Timeout|Unavailable|Overloaded|InternalServer")
 _tokens: dict[int, str] = {}
 
 
@@ -37,29 +39,39 @@ class PythonModel(Model):
     def __init__(self, name: str, config: ModelConfig, folder: Path | None) -> None:
         """It runs none of the user's code yet."""
         self._passed: Callable[..., Any] | None = getattr(name, "function", None)
-        super().__init__(str.__str__(name), config)
-        self.config = config.model_copy(update={"base_url": None, "api_key_env": None})
-        self.free = bool(config.price and not config.price.of(1, 1))
-        self._token = self._passed and _token_for(self._passed)
-        self._module, _, self._attribute = self.target.removeprefix(PREFIX).rpartition(":")
-        if not (self._module and self._attribute):
+        super().__init__(str.__str__(name), config.model_copy(update={"base_url": None, "api_key_env": None}))
+        self.free, self._planned = bool(config.price and not config.price.of(1, 1)), time.time()
+        module, _, self._attribute = self.target.removeprefix(PREFIX).rpartition(":")
+        if not (module and self._attribute):
             raise BadInput(f"{name} names no function: write it as python/bot.py:ask or python/package.module:ask.")
         # A name in demur.toml is looked for beside that file first.
-        folders = [Path.cwd(), *filter(None, [folder])]
-        self._folders = folders if name == config.model else folders[::-1]
+        folders = [Path.cwd(), *filter(None, [folder])][:: 1 if name == config.model else -1]
+        source = find_source(module, folders)
+        self._module: str | Path = module
+        self._folders, self._which = list(dict.fromkeys(folders)), None
+        if self._passed:
+            self._folders, self._which = [], _token_for(self._passed)
+        elif module.endswith(".py"):
+            if source is None:
+                raise BadInput(f"{name}: there is no file {folders[0] / module}.")
+            self._module, self._folders, self._which = source, [source.parent], os.path.relpath(source, folder)
+        self.code = digest_bytes(source.read_bytes()) if source and source.is_file() else None
 
     def more_identity(self) -> dict[str, Any]:
-        return {"object": self._token}
+        return {"which": self._which}
 
     def check(self) -> None:
         self._load()
 
     def open(self) -> None:
-        self._function = self._load()
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "demur-python")
+        with ExitStack() as stack:
+            stack.enter_context(using(self.name, self._folders))
+            self._function, self._threads = self._load(), DaemonPool()
+            stack.callback(self._threads.close)
+            self._opened = stack.pop_all()
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._opened.close()
 
     async def generate(self, request: Request) -> Response:
         messages, shown = request.messages, [dict(message) for message in request.messages]
@@ -67,14 +79,15 @@ class PythonModel(Model):
             if inspect.iscoroutinefunction(self._function):
                 value = self._call(messages)
             else:
-                value = await asyncio.wrap_future(self._threads.submit(self._call, messages))
+                value = await asyncio.wrap_future(self._threads.submit(partial(self._call, messages)))
             value = await value if inspect.isawaitable(value) else value
             value = "".join([piece async for piece in value]) if isinstance(value, AsyncIterator) else value
-        except PLUGIN_ERRORS as error:
+        except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             place = traceback.extract_tb(error.__traceback__)[-1]
             detail = f"{self.error_text(error, shown)}, at {Path(place.filename).name} line {place.lineno}"
-            throttled = getattr(error, "status_code", None) == 429
-            raise CallError(Cause.THROTTLED if throttled else Cause.TRANSIENT, detail) from None
+            raise CallError(_cause_of(error), detail) from None
         if isinstance(value, Response):
             return value
         return response_from(value.model_dump() if hasattr(value, "model_dump") else value, "the function returned")
@@ -88,41 +101,25 @@ class PythonModel(Model):
 
     def _load(self) -> Callable[..., Any]:
         with self.errors_as_bad_input("be loaded"):
-            function: Callable[..., Any] = self._passed or attrgetter(self._attribute)(self._import())
-        if not callable(function):
+            found = self._passed or attrgetter(self._attribute)(load(self._module, self._folders, self._planned))
+        if not callable(found):
             raise BadInput(f"{self.name} is not a function.")
         try:
-            inspect.signature(function).bind([], **self.config.params)
+            inspect.signature(found).bind([], **self.config.params)
         except TypeError as error:
             raise BadInput(f"{self.name} must take the list of messages as its one argument ({error}).") from None
         except ValueError:  # Some built-in callables have no signature.
             pass
-        return function
-
-    def _import(self) -> ModuleType:
-        if not self._module.endswith(".py"):
-            _add_to_path(*self._folders)
-            return import_module(self._module)
-        paths = [(folder / Path(self._module).expanduser()).resolve() for folder in self._folders]
-        if (path := next(filter(Path.is_file, paths), None)) is None:
-            raise BadInput(f"{self.name}: there is no file {paths[0]}.")
-        return _run_file(path, path.read_bytes())
+        return found
 
 
-def _add_to_path(*folders: Path) -> None:
-    """Last, so that the user's files hide none of demur's libraries."""
-    sys.path += [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
-
-
-@lru_cache(16)
-def _run_file(path: Path, source: bytes) -> ModuleType:
-    """Once for each content, so that a program that edits the file and runs demur again tests the new code."""
-    _add_to_path(path.parent)
-    module = ModuleType(f"demur_model_{digest(str(path), digest_bytes(source))[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
-    return module
+def _cause_of(error: BaseException) -> Cause:
+    """Only the errors of a client whose server is in trouble slow the calls down. Any other is about one sample."""
+    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    if status == 429:
+        return Cause.THROTTLED
+    is_network = any(_NETWORK_ERROR.search(kind.__name__) for kind in type(error).__mro__)
+    return Cause.TRANSIENT if is_network or (isinstance(status, int) and status >= 500) else Cause.NO_REPLY
 
 
 def _token_for(function: Callable[..., Any]) -> str | None:

@@ -1,0 +1,1 @@
+"""The team's own Python function as a model."""
