@@ -12,6 +12,7 @@ from demur.core.messages import Message
 from demur.core.protocols import Judge
 from demur.core.samples import Sample
 from demur.core.text import fix_surrogates
+from demur.models.limiter import MAX_CONNECTIONS
 from demur.pipeline.call import Call
 from demur.pipeline.context import Context
 from demur.pipeline.plan import PlannedRun, judge_key
@@ -19,6 +20,7 @@ from demur.pipeline.review_cache import NEEDS_ROOM, ROOM, ReviewCache, review_in
 from demur.store.reuse import Reuse
 from demur.store.tables import Row
 
+_REQUESTS_PER_CONNECTION: Final = 5
 NO_CALL: Final = "no call"
 """The finish reason of a review for which a judge did not need its model."""
 
@@ -75,13 +77,17 @@ class ReviewSource:
 
     def __init__(self, context: Context, judge: Judge, reuse: Reuse) -> None:
         self._context, self._judge, self._cache = context, context.opened(judge, judge_key(judge)), None
+        # A judge's request is many times the size of its sample, so only enough are made to keep the limiter busy.
+        most = _REQUESTS_PER_CONNECTION * max(context.max_connections or 0, MAX_CONNECTIONS)
+        self._window = context.cached(("window", judge.identity), lambda: asyncio.Semaphore(most))
         if judge.model:
             context.client(judge.model)
             self._cache = ReviewCache(context.journal, judge, reuse, context.command.began)
 
     async def get_all(self, pairs: Sequence[tuple[Sample, str]]) -> list[Response]:
         async def counted(sample: Sample, reply: str) -> Response:
-            review = await self.get(sample, reply)
+            async with self._window:
+                review = await self.get(sample, reply)
             self._context.progress.rows["judge"] += 1
             return review
 
