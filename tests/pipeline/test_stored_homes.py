@@ -38,7 +38,7 @@ def as_far_as(old, new):
 
 
 def test_runs_and_samples(stored):
-    """From format 3 on, the first run is of a plug-in that is not installed."""
+    """Format 3 has a run of a plug-in that is not installed. Format 4 has logs, decisions and a tool call."""
     listing = demur.runs()
     assert (listing.notes, [run.id for run in listing.runs]) == ([], list(stored["runs"]))
     for run in listing.runs:
