@@ -1,6 +1,9 @@
 """Local models and guidelines through the whole pipeline."""
 
+from chats import assistant, calling, jsonl, result, tool, user
 from test_local_generation import save_model
+
+from demur.pipeline.planning import DEFAULT_MODEL
 
 
 def test_with_no_options_starter_runs_on_a_small_real_model(cli, server):
@@ -39,3 +42,11 @@ def test_guidelines_reach_the_model_and_the_rows_but_not_the_judge(run, provider
     assert not any(library[0] in call.text for call in provider.calls if call.model == "judge")
     assert (plain.condition.guidelines, guided.data.digest) == (None, plain.data.digest)
     assert guided.condition.guidelines
+
+
+def test_a_local_model_reads_the_conversation_with_its_tool_calls(run):
+    turns = [user("Find my town."), calling("set_town", name="Lisbon"), result("Done."), assistant("It is saved.")]
+    row = {"messages": [*turns, user("Which town was it? One word.")], "tools": [tool("set_town")]}
+    found = run(prompts=jsonl(row, expected="answer"), model=DEFAULT_MODEL, judge="phrases", max_tokens=16)
+    assert "Lisbon" in found.runs[0].sample_table()["reply"][0].as_py()
+    assert f"cases.jsonl: {DEFAULT_MODEL} does not get the column tools." in found.notes
