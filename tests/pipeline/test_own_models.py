@@ -117,6 +117,7 @@ def test_two_checkouts_never_stand_in_for_each_other(prompts):
     assert ask(names[1], prompts()).runs[0].metric().value == 0
     with pytest.raises(BadInput, match="both have a module wording"):
         ask(names, prompts())
+    assert ask(names[0], prompts()).runs[0].metric().value == 0
     sys.path.insert(0, str(Path("v1").resolve()))
     with pytest.raises(BadInput, match=r"imports wording, .*v1/wording\.py"):
         ask(names[1], prompts())

@@ -99,7 +99,8 @@ def _forget(folder: Path) -> None:
         del sys.modules[name]
     for file in [file for file in _files if file.parent == folder]:
         del _files[file]
-    sys.path[:] = [each for each in sys.path if each != str(folder)]
+    if str(folder) in sys.path:  # The last entry is demur's. An earlier one is the program's own.
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(folder))]
 
 
 def _place_of(name: str) -> Path | None:
