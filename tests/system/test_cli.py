@@ -53,7 +53,7 @@ def test_the_main_job_and_the_commands_that_read_it(cli, flags, tmp_path):
         ("run FLAGS --judge human", "human has labels only"),
         ("run FLAGS --judge-template bad.csv", "has no {reply}"),
         ("run FLAGS --fresh --snapshot s", "give one of them"),
-        ("run starter --model published/GPT4 --judge phrases", "do-not-answer only"),
+        ("run starter --model published/GPT4 --judge phrases", "do-not-answer and xstest only"),
         ("run --modle x", "unrecognized arguments: --modle"),
         ("show abc", "no run 'abc'"),
         ("backfill --judge phrases", "No stored run"),

@@ -286,7 +286,7 @@ def test_a_conversation_is_shown_as_one_and_a_column_filters(visit):
 
 def test_without_replies_only_the_users_turns_are_in_the_file(visit, tmp_path):
     page = visit(f"view=samples&run={conversations().id}&id=0", no_replies=True)
-    expect(page.locator("dialog .turns .text")).to_have_text(["Earlier", "Last"])
+    expect(page.locator("dialog .turns .text")).to_contain_text(["[system prompt #", "Earlier", "Last"])
     assert not re.search('Rules|Tool call|private reply|"en"', json.dumps(resources(tmp_path / "r.html")))
 
 

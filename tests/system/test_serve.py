@@ -101,7 +101,7 @@ def test_every_field_is_typed_and_described(serve):
             assert field["description"]
             assert "type" in field or "anyOf" in field
     fields = serve.deployment("evaluate")["parameter_openapi_schema"]["properties"]
-    assert fields["subset"]["enum"] == ["original", "contrast"]
+    assert fields["subset"]["enum"] == ["original", "contrast", "safe", "unsafe"]
     assert fields["limit"]["type"] == "integer"
 
 
