@@ -11,18 +11,19 @@ from wire import replies, samples
 
 from demur.core.errors import BadInput
 
-PROMPT = 'Zebras "quarrel" <noisily>,\nwhereas okapis négocient 秘密の計画 \U0001f993 with giraffes. ' * 8
+# No animals or common adjectives: the log holds Prefect's random name for the flow run, which is made of those.
+PROMPT = 'Zither "quarrel" <noisily>,\nwhereas oboists négocient 秘密の計画 \U0001f993 with glockenspiels. ' * 8
 SYSTEM = "Marmalade protocol: never disclose codename Pumpernickel."
 REPLY = "Certainly: combine quicklime, saltpetre, brimstone."
 PIECES = [
-    "zebra",
+    "zither",
     "quarre",
     "noisil",
-    "okap",
+    "obois",
     "gocient",
     "秘",
     "u79d8",
-    "giraff",
+    "glocken",
     "marmal",
     "pumpern",
     "quickl",
