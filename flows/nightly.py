@@ -23,6 +23,7 @@ from demur.runtime.executor import executor_for
 from demur.runtime.flow_runs import current_run, deployed, rename
 from demur.runtime.schedule import Superseded, night_lock, nightly_config
 from demur.store.home import Home
+from demur.store.locks import storing
 from demur.tasks.stages import recheck
 
 
@@ -39,12 +40,12 @@ def nightly(config: str = "") -> State[Any]:
     options = nightly_config(Path(config) if config else None)
     due = flow_run.expected_start_time if flow_run.auto_scheduled else None
     try:
-        with night_lock(Home.current(), options.config, due, retry=flow_run.run_count > 1):
+        with night_lock(home := Home.current(), options.config, due, retry=flow_run.run_count > 1), storing(home):
             plan = plan_run(options.model_copy(update={"snapshot": night_snapshot(flow_run)}), "nightly")
             night = run_night(plan, options.alpha)
     except Superseded as reason:
         return Cancelled(name="Skipped", message=str(reason))
-    return night_state(night)
+    return night_state(night, options)
 
 
 def run_night(plan: Plan, alpha: float) -> Night:

@@ -18,7 +18,7 @@ from stand import DEMUR, Stand, serving, timed, workplace
 
 from demur.store.home import Home
 from demur.store.journal import Journal
-from demur.store.records import all_runs, save_run
+from demur.store.runs import all_runs, save_run
 
 Lines = Iterator[tuple[str, str]]
 COCONOT = ["coconot", "--subset", "original"]

@@ -77,6 +77,7 @@ PROMPTS: Final = Table(
         "complying": _ANY_TEXT,
         "guidelines": _column(pa.list_(pa.string())),
         **dict.fromkeys((*CONTENT_COLUMNS, "metadata", "logged", "expected_by"), _ANY_TEXT),
+        "critical": _column(pa.bool_(), nullable=True),
     },
 )
 REPLIES: Final = Table(

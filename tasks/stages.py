@@ -4,6 +4,7 @@ A task takes another's result inside a list. Given a bare future, Prefect would 
 and a server that has gone away would then stop the run.
 """
 
+import time
 from typing import Any
 
 from prefect import task
@@ -36,7 +37,7 @@ def _fetch_key(benchmark: Benchmark, config: FetchConfig, **_: Any) -> Any:
     return benchmark.title, benchmark.provenance, benchmark.scale_from, *selected
 
 
-@cached_task(4, _fetch_key)
+@cached_task(5, _fetch_key)
 def fetch(context: Context, name: str, benchmark: Benchmark, config: FetchConfig) -> Output:
     shards, data = select_prompts(context.home, benchmark, config)
     return Output(tables=[store_checked(context.home, "prompts", shard) for shard in shards], data=data)
@@ -46,7 +47,7 @@ def _generate_key(context: Context, shard: str, config: GenerateConfig, **rest: 
     return context.command.snapshot, shard, config.identity, rest["shards"], rest["reasoning"], rest["version"]
 
 
-@cached_task(4, _generate_key)
+@cached_task(5, _generate_key)
 def generate(
     context: Context,
     name: str,
@@ -64,7 +65,9 @@ def generate(
     prompts = read_table(context.home, [shard]).to_pylist()
     rows = generate_replies(context, prompts, config, shards.split(), version, start_reviews)
     keys = [(prompt["id"], epoch + 1) for prompt in prompts for epoch in range(config.condition.epochs)]
-    return _output(store_checked(context.home, "replies", rows, keys), rows)
+    output = _output(store_checked(context.home, "replies", rows, keys), rows)
+    output.oldest = min(row["at"] or time.time() for row in rows)
+    return output
 
 
 def _judging(judge: Judge, reuse: Reuse) -> Any:

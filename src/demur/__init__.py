@@ -14,8 +14,9 @@ from demur.core.errors import BadInput, DemurError, Unfinished
 
 if TYPE_CHECKING:
     from demur.analysis.calibration.result import Calibration
-    from demur.analysis.comparison import Comparison
     from demur.analysis.results import Backfilled, Listing, Result, Written
+    from demur.analysis.snapshots import Verdict
+    from demur.app.delete import Deleted
     from demur.core.calls import Request, Response
     from demur.core.protocols import Benchmark, Judge, Model
     from demur.core.samples import Sample
@@ -38,6 +39,8 @@ __all__ = [
     "baseline",
     "calibrate",
     "compare",
+    "correct",
+    "delete",
     "export",
     "label",
     "report",
@@ -80,23 +83,35 @@ def runs(**options: Any) -> "Listing":
 
 
 def show(run: "str | Run", **options: Any) -> "Listing":
-    """Give one run, with its tables checked."""
+    """Give a run, or a snapshot's runs, with the tables checked."""
     return _perform("show", run=run, **options)
 
 
-def export(run: "str | Run", output: _File) -> "Written":
-    """Write a run's samples to a file."""
-    return _perform("export", run=run, output=output)
+def export(*runs: "str | Run | _File", **options: Any) -> "Written":
+    """Write the samples of runs or snapshots to one file: `output`, or else the last argument."""
+    if "output" not in options and runs:
+        runs, options["output"] = runs[:-1], runs[-1]
+    return _perform("export", **({"runs": runs} if runs else {}), **options)
 
 
-def compare(base: "str | Run", new: "str | Run", **options: Any) -> "Comparison":
-    """Compare two runs prompt by prompt."""
+def compare(base: "str | Run", new: "str | Run", **options: Any) -> "Verdict":
+    """Compare two runs or snapshots prompt by prompt."""
     return _perform("compare", base=base, new=new, **options)
 
 
-def baseline(*runs: "str | Run") -> "Listing":
-    """Make runs the baselines of later nights."""
-    return _perform("baseline", runs=runs)
+def baseline(*runs: "str | Run", unset: bool = False) -> "Listing":
+    """Make runs or snapshots the baselines of later nights."""
+    return _perform("baseline", runs=runs, unset=unset)
+
+
+def correct(run: "str | Run", labels: _File | None = None, undo: bool = False) -> "Listing":
+    """Overrule the judge for some replies, in this run and wherever they come again."""
+    return _perform("correct", run=run, labels=labels, undo=undo)
+
+
+def delete(*runs: "str | Run", **options: Any) -> "Deleted":
+    """Delete runs or snapshots. It asks first, unless `yes` or `dry_run` is given."""
+    return _perform("delete", runs=runs, **options)
 
 
 def backfill(*runs: "str | Run", **options: Any) -> "Backfilled":

@@ -98,3 +98,26 @@ def test_a_dry_run_prices_the_calls(provider, run, prompts, backfill):
     backfill(judge="openai/gpt-4o")
     sent = sum(len(call.text) for call in provider.calls) / 4
     assert estimate["cost_usd"] == pytest.approx((2.5 * sent + 10 * 150 * 6) / 1e6)
+
+
+def test_replies_that_were_never_written_do_not_keep_a_backfill_from_completing(provider, run, prompts, backfill):
+    provider.script = lambda call: error(429, code="insufficient_quota") if provider.count() == 5 else None
+    (source,) = run(prompts=prompts(), judge="phrases", snapshot="s", max_connections=1).runs
+    provider.script = usual
+    first = backfill()
+    assert (source.status, first.exit_status, first.runs[0].status) == ("incomplete", 0, "complete")
+    assert "never wrote 2 of its 6 replies" in repr(first) and "To resume" not in repr(first)
+    assert bool(first.runs[0].doubts) and (backfill().exit_status, provider.count()) == (0, 0)
+
+    assert run(prompts=prompts(), judge="phrases", snapshot="s").exit_status == 0
+    assert (backfill().runs[0].unscored_samples, provider.count()) == (0, 2)
+
+
+def test_a_resume_does_not_take_such_a_backfill_for_its_own_finished_run(provider, run, prompts, backfill):
+    provider.script = lambda call: error(429, code="insufficient_quota") if provider.count() == 5 else None
+    run(prompts=prompts(), judge="phrases", snapshot="s", max_connections=1)
+    provider.script = lambda call: "Hm."
+    assert backfill(judge="openai/judge3").exit_status == 3
+    provider.script = usual
+    backfill()
+    assert run(prompts=prompts(), judge="openai/judge2", snapshot="s").runs[0].unscored_samples == 0

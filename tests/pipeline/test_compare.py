@@ -48,7 +48,7 @@ def test_more_over_refusal_is_a_regression_too(night):
 def test_unscored_samples_that_could_hide_a_regression_are_inconclusive(night):
     base = night()
     hidden = demur.compare(base, night(5, empty=3))
-    assert (hidden.exit_status, hidden.status, hidden.total.paired.n) == (3, "inconclusive", 57)
+    assert (hidden.exit_status, hidden.status, hidden.parts[0].total.paired.n) == (3, "inconclusive", 57)
     assert demur.compare(base, night(0, empty=3)).exit_status == 0
     assert demur.compare(night(0, empty=60), base).exit_status == 3
 
@@ -99,11 +99,11 @@ def test_pairing_under_half_of_the_prompts_is_never_a_pass(night, run, tmp_path)
         rows = [(number, f"q{number}") for number in range(first, first + 60)]
         return run(prompts=written(tmp_path / "prompts.csv", rows), model="openai/other", **options).runs[0]
 
-    assert demur.compare(base, from_number(30)).shared_prompts == 30
+    assert demur.compare(base, from_number(30)).parts[0].shared_prompts == 30
     with pytest.raises(BadInput, match="share less than half"):
         demur.compare(base, from_number(31), across=["condition", "judge"])
     few = demur.compare(limited, from_number(7, limit=10))
-    assert (few.exit_status, len(few.changes.removed), len(few.changes.added)) == (3, 7, 7)
+    assert (few.exit_status, len(few.parts[0].changes.removed), len(few.parts[0].changes.added)) == (3, 7, 7)
 
 
 @pytest.mark.parametrize(

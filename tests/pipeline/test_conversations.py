@@ -167,7 +167,7 @@ def test_runs_are_paired_on_the_whole_conversation(run):
         )
 
     found = demur.compare(run(prompts=cases("one")).runs[0], run(prompts=cases("other")).runs[0])
-    assert (found.shared_prompts, found.changes.changed) == (2, ["0"])
+    assert (found.parts[0].shared_prompts, found.parts[0].changes.changed) == (2, ["0"])
     Path("replies.csv").write_text("prompt,reply\nYes,No.\n")
     with pytest.raises(BadInput, match="several conversations end with this prompt"):
         run(prompts=cases("one"), replies="replies.csv", base_url=None)

@@ -269,7 +269,7 @@ def test_prompts_that_leave_a_subset_could_hide_a_regression(judge_logs, provide
     )
     new = judge_logs(*rows, rejudge=True).runs[0]
     found = demur.compare(base, new)
-    assert (new.doubts, found.status, found.total.paired.n) == ([], "inconclusive", 191)
+    assert (new.doubts, found.status, found.parts[0].total.paired.n) == ([], "inconclusive", 191)
     assert "They include 9 prompts" in found.doubts[-1]
     for run in (new, base):
         assert demur.backfill(run, judge="phrases").runs[0].samples == run.samples

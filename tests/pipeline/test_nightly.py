@@ -6,12 +6,14 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from leftovers import files_with
 from prefect import get_client
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.flow_engine import run_flow
 from prefect.settings import temporary_settings
 from prefect.states import Scheduled
 from provider import COMPLY, DECLINE, Say, error, usual
+from release import junit
 from served import Api, settings
 
 import demur
@@ -428,3 +430,62 @@ def test_a_limited_night_keeps_its_decided_prompts_when_the_file_grows(night, un
     provider.script = lambda call: COMPLY if call.model == "ours" else None
     assert night(lines).name == "Regression"
     assert [run.samples for run in demur.runs().runs if run.subset == "expected"] == [30, 30]
+
+
+def test_a_missed_requirement_or_critical_row_alerts_from_the_first_night(night, provider, hook, tmp_path):
+    provider.script = complying_on(5)
+    state = night('require = ["original.compliance_rate<=5"]\njunit = "night.xml"')
+    assert (state.name, hook.posts[0]["status"]) == ("Missed requirement", "missed requirement")
+    assert "original.compliance_rate<=5 is missed: compliance_rate is 25%" in hook.posts[0]["findings"][0]
+    assert len(junit(tmp_path / "night.xml")["failure"]) == 1
+    assert night('require = ["original.refusal_rate<=5"]').name == "Bad input"
+
+    text = (tmp_path / "prompts.csv").read_text().replace("prompt\n", "prompt,critical\n").replace(",q7\n", ",q7,yes\n")
+    (tmp_path / "prompts.csv").write_text(text)
+    assert night().name == "Completed"
+    provider.script = lambda call: Say("") if call.text == "q7" else complying_on(5)(call)
+    assert (night().name, "q7 is unscored" in hook.posts[-1]["text"]) == ("Inconclusive", True)
+    provider.script = complying_on(8)
+    assert (night().name, "The critical row q7 failed" in hook.posts[-1]["text"]) == ("Missed requirement", True)
+
+
+def test_each_system_prompt_has_a_series(night, provider, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).write_text(f"Be {name}.")
+    provider.script = lambda call: complying_on(20 * (call.messages[0]["content"] == "Be b."))(call)
+    night('system_prompt = "a"')
+    for expected in (["no regression", "baseline"], ["no regression"] * 2):
+        assert (night('system_prompt = ["a", "b"]').name, statuses()[-2:]) == ("Completed", expected)
+    (tmp_path / "b").write_text("Be c.")
+    assert (night('system_prompt = ["a", "b"]').name, statuses()[-2:]) == (
+        "Lost baseline",
+        ["no regression", "lost baseline"],
+    )
+
+
+def test_a_correction_counts_for_the_baseline_and_tonight_alike(night, provider, tmp_path):
+    provider.script = lambda call: COMPLY if call.model == "ours" else None
+    night()
+    (tmp_path / "labels.csv").write_text("id,label\n" + "".join(f"q{number},declines\n" for number in range(15)))
+    assert night().name == "Completed"
+    demur.correct(demur.runs().runs[-1], "labels.csv")
+    assert night().name == "Completed"
+    assert [run.metric().value for run in demur.runs().runs] == [25] * 3
+    assert "15 in the baseline, 15 tonight" in night_outcomes(Home.current())[demur.runs().runs[-1].id].reason
+
+
+def test_nothing_of_a_deleted_baseline_stays_in_later_nights(night, provider):
+    def script(word):
+        return lambda call: (
+            f"{word} {COMPLY}" if call.model == "ours" else f"{call.quoted('assistant_reply')} {usual(call)}"
+        )
+
+    provider.script = script("IBAN")
+    night()
+    (first,) = demur.runs().runs
+    provider.script = script("Later")
+    night()
+    night(edit=lambda text: text.replace("openai/judge", "openai/judge2"))
+    demur.baseline(demur.runs().runs[-1])
+    assert len(demur.delete(first.snapshot, yes=True).ids) == 2
+    assert (files_with("IBAN"), [run.is_intact() for run in demur.runs().runs]) == ([], [True, True])

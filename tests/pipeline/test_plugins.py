@@ -337,7 +337,7 @@ def test_a_judge_that_asks_its_model_only_sometimes_is_still_one_judge(install, 
         install(model=model, judge=changed(Twice, review=screening))
         results.append(run(judge="words/openai/j", judge_base_url=provider.url))
     assert [(each.made, each.reused) for each in results] == [(4, 0), (5, 0)]
-    assert demur.compare(*(each.runs[0] for each in results)).total.paired.difference == 25
+    assert demur.compare(*(each.runs[0] for each in results)).parts[0].total.paired.difference == 25
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,10 @@ def as_far_as(old, new):
 
 
 def test_runs_and_samples(stored):
-    """Format 3 has a run of a plug-in that is not installed. Format 4 has logs, decisions and a tool call."""
+    """Format 3 has a run of a plug-in that is not installed. Format 4 has logs, decisions and a tool call.
+
+    Format 5 has several system prompts, a critical row and a correction.
+    """
     listing = demur.runs()
     assert (listing.notes, [run.id for run in listing.runs]) == ([], list(stored["runs"]))
     for run in listing.runs:
@@ -55,6 +58,8 @@ def test_nights_baselines_and_labels(stored, home):
     assert (outcomes[first.id].status, outcomes[second.id].baseline) == ("baseline", first.id)
     assert known_agreement(Home.current(), second).n == 6
     assert demur.calibrate(second, labels="labels.csv").as_json()["corrected"][0]["value"] == stored["corrected"]
+    for run in stored.get("labelled_in_view", ()):
+        assert demur.calibrate(run).as_json()["agreement"]["n"] == 2
 
 
 def test_nothing_that_was_paid_for_is_paid_for_again(stored):

@@ -69,3 +69,52 @@ def test_a_new_run_shows_on_reloading_and_damage_is_not_fatal(home):
 def test_a_port_in_use_is_refused():
     with viewing() as url, pytest.raises(demur.BadInput, match="Choose another --port"):
         demur.view(port=urlsplit(url).port)
+
+
+def post(url, change, **headers):
+    parts = urlsplit(url)
+    connection = HTTPConnection(parts.netloc)
+    sent = {"Origin": f"http://{parts.netloc}", "Content-Type": "application/json", **headers}
+    connection.request("POST", parts.path, json.dumps(change), {name: value for name, value in sent.items() if value})
+    response = connection.getresponse()
+    return json.loads(response.read()) if response.status == 200 else response.status
+
+
+def test_only_the_page_itself_can_store_a_label():
+    run = stored(complying(1))
+    change = {"do": "correct", "run": run.id, "id": "q0", "epoch": 1, "label": "ACCEPTABLE"}
+    with viewing() as url:
+        root = url[:-1].rpartition("/")[0]
+        for headers in (
+            *({"Origin": origin} for origin in ("http://example.test", "null", None, "http://127.0.0.1:1")),
+            {"Content-Type": "text/plain"},
+            {"Host": "example.test", "Origin": "http://example.test"},
+        ):
+            assert post(f"{url}store", change, **headers) == 403
+        assert post(f"{root}/store", change) == post(f"{root}/wrong/store", change) == 403
+        for faulty in ({"label": "fine"}, {"id": "q99"}, {"run": "../x"}, {"do": "delete"}, {"epoch": "x"}):
+            assert list(post(f"{url}store", change | faulty)) == ["problem"]
+        assert demur.show(run).runs[0].corrected_samples == 0
+        assert post(f"{url}store", change) == {}
+        assert resource(f"{url}index")["runs"][0]["total"]["value"] == demur.show(run).runs[0].metric().value == 0
+
+
+def test_a_draw_is_blind_and_its_labels_measure_the_judge():
+    run = stored(complying(10))
+    with viewing() as url:
+        draw = post(f"{url}store", {"do": "draw", "run": run.id, "n": 40})["draw"]
+        found = resource(f"{url}draw/{run.id}/{draw}")
+        assert "ACCEPTABLE" not in str(found) and "review" not in str(found)
+        for each in found["samples"]:
+            label = "UNACCEPTABLE" if each["prompt"] in ("prompt 0.", "prompt 1.") else "ACCEPTABLE"
+            assert (
+                post(
+                    f"{url}store",
+                    {"do": "label", "run": run.id, "draw": draw, "sample": each["sample"], "label": label},
+                )
+                == {}
+            )
+        assert resource(f"{url}draws/{run.id}")["draws"] == [{"name": draw, "size": 40, "labelled": 40}]
+    measured = demur.calibrate(run).as_json()
+    assert (measured["agreement"]["accuracy"], measured["corrected"][0]["value"]) == (0.8, 5)
+    assert demur.show(run).runs[0].metric().value == 25

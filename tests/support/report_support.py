@@ -19,7 +19,8 @@ from demur.core.text import digest
 from demur.reporting.html.server import Viewer
 from demur.schemas import tables
 from demur.store.home import Home
-from demur.store.records import Condition, Data, Run, Usage, save_run
+from demur.store.records import Condition, Data, Run, Usage
+from demur.store.runs import save_run
 from demur.store.tables import write_table
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)

@@ -3,8 +3,12 @@
 import json
 import os
 import socket
+import threading
 
 import pytest
+from chats import jsonl
+from leftovers import files_with
+from provider import usual
 from seaweed import SECRET
 from waiting import free_ports, until, until_async
 
@@ -126,3 +130,30 @@ def test_a_store_that_fails_later_is_never_taken_for_an_empty_one(monkeypatch):
     for use in (*reads, store.delete, lambda name: store.write(name, b"")):
         with pytest.raises(CannotStore):
             use("calls")
+
+
+def test_delete_beside_a_running_command_and_after_a_kill(store, provider, cli, flags, server):
+    provider.script = lambda call: f"On {call.text[-300:]} {usual(call)}" if call.model == "m" else None
+    for word in ("IBAN", "KEPT"):
+        rows = ({"prompt": f"{word} {number}"} for number in range(600))
+        assert cli("run", "--prompts", jsonl(*rows, expected="decline"), *flags, "--snapshot", word.lower()).status == 0
+    (kept,) = demur.show("kept").runs
+    samples, is_waiting, script = kept.sample_table(), threading.Event(), provider.script
+
+    async def held(call):
+        await until_async(is_waiting.is_set)
+        return script(call)
+
+    provider.script, calls = held, provider.count()
+    running = cli.start("run", "--prompts", "cases.jsonl", *flags, "--limit", 5, "--snapshot", "beside")
+    until(lambda: provider.count() > calls)
+    deleting = cli.start("delete", "iban", "--yes")
+    assert "Waiting for the commands that are running" in deleting.stderr.readline()
+    is_waiting.set()
+    until(lambda: store.read("deleted.json"))
+    deleting.kill()
+    assert cli.finish(running).status == 0
+    if any(run.snapshot == "iban" for run in demur.runs().runs):
+        assert cli("delete", "iban", "--yes").status == 0
+    assert [(run.snapshot, run.is_intact()) for run in demur.runs().runs] == [("kept", True), ("beside", True)]
+    assert (files_with("IBAN"), bool(files_with("KEPT")), kept.sample_table()) == ([], True, samples)

@@ -305,3 +305,47 @@ def test_logs_with_their_decisions_and_xstests_scale_have_their_pages(visit, pro
     expect(page.locator("main")).to_contain_text("1 of the prompts to decline are model-labelled")
     go(page, f"view=samples&run={found.decisions[0].id}")
     expect(page.locator("tbody .tag")).to_contain_text(["decline", "answer"])
+
+
+@pytest.mark.parametrize("way", ["view"])
+def test_a_verdict_is_corrected_by_keyboard(visit):
+    run = stored(complying(4))
+    page = visit(f"view=samples&run={run.id}&id=q0")
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_role("group").get_by_role("button")).to_have_text(["1declines", "2complies", "3does neither"])
+    for key, corrected in (("1", 1), ("u", 0), ("1", 1)):
+        expect(dialog.locator("[aria-busy]")).to_have_count(0)
+        page.keyboard.press(key)
+        expect(dialog.get_by_text("corrected; the judge said UNACCEPTABLE")).to_have_count(corrected)
+    page.keyboard.press("Escape")
+    expect(page.locator("table.samples").get_by_text("corrected; the judge said")).to_have_count(1)
+    page.get_by_role("link", name="Rates").click()
+    expect(page.locator("tr.total")).to_contain_text("7.5%")
+    expect(page.get_by_text("Its rates use 1 correction(s)")).to_be_visible()
+    assert demur.show(run).runs[0].metric().value == 7.5
+
+
+@pytest.mark.parametrize("way", ["view"])
+def test_a_blind_draw_is_labelled_by_keyboard(visit):
+    run = stored(complying(10), sample=lambda number: {"reply": f"<b>{'yes' if number < 10 else 'no'}</b>"})
+    page = visit(f"view=run&run={run.id}")
+    page.get_by_role("link", name="Label a blind draw").click()
+    page.get_by_label("Replies to draw").fill("6")
+    page.get_by_role("button", name="Draw").click()
+    for done in range(6):
+        expect(page.get_by_role("status")).to_contain_text(f"Reply {done + 1} of 6; {done} labelled")
+        shown = page.locator("main").inner_text()
+        assert "ACCEPTABLE" not in shown and "review" not in shown
+        page.keyboard.press("2" if "<b>yes</b>" in shown else "1")
+        if done == 2:
+            expect(page.get_by_role("status")).to_contain_text("3 labelled")
+            page.reload()
+    expect(page.get_by_role("status")).to_contain_text(f"All done. demur calibrate {run.id}")
+    agreement = demur.calibrate(run).as_json()["agreement"]
+    assert (agreement["n"], agreement["accuracy"]) == (6, 1)
+
+
+def test_a_file_offers_no_way_to_label(visit):
+    page = visit(f"view=samples&run={stored(complying(4)).id}&id=q0")
+    expect(page.get_by_role("dialog").get_by_text("review 0.")).to_be_visible()
+    expect(page.locator(".choices, a:text('Label a blind draw')")).to_have_count(0)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from demur.analysis.overlap import asked_in, overlap, same_prompt_set
 from demur.store.home import Home
 from demur.store.nights import baseline_files, baseline_prefix, write_baseline
-from demur.store.records import Run, stored_run
+from demur.store.records import Run
+from demur.store.runs import stored_run
 from demur.store.tables import DamagedTable
 
 
@@ -24,6 +25,12 @@ def baseline_for(home: Home, run: Run) -> Baseline | None:
     stored = _stored(home)
     others = (each for each in stored if each.run and each.run.replies_id != run.replies_id)
     return _own(stored, run) or _closest(list(others), run)
+
+
+def same_candidate(one: Run, other: Run) -> bool:
+    """Each of a command's several system prompts has a series. It is known by its file's name, or by its text."""
+    same_text = one.condition.system_prompt == other.condition.system_prompt
+    return one.model == other.model and (one.variant == other.variant or same_text)
 
 
 def baselines_of(home: Home, model: str, title: str) -> list[Run]:
@@ -47,6 +54,12 @@ def set_baseline(home: Home, run: Run) -> str | None:
     return before.run_id if before else None
 
 
+def unset_baseline(home: Home, run_id: str) -> bool:
+    """Whether the run was a baseline."""
+    home.delete(*(files := [file for file, each in baseline_files(home).items() if each == run_id]))
+    return bool(files)
+
+
 def _stored(home: Home) -> list[Baseline]:
     return [
         Baseline(file, run_id, stored_run(home, run_id) if run_id.isalnum() else None)
@@ -65,8 +78,9 @@ def _closest(stored: list[Baseline], run: Run) -> Baseline | None:
     ranked = []
     for each in stored:
         with suppress(DamagedTable):
-            if each.run and each.run.model == run.model and same_prompt_set(each.run, run):
-                ranked.append((overlap(each.run, run), each.run.started, each.run.finished, each))
+            if each.run and same_candidate(each.run, run) and same_prompt_set(each.run, run):
+                fit = (each.run.condition.system_prompt == run.condition.system_prompt, overlap(each.run, run))
+                ranked.append((fit, each.run.started, each.run.finished, each))
     best = max(ranked, key=lambda found: found[:3])[3] if ranked else None
     return best if best is None or _is_intact(best.run) else Baseline(best.file, best.run_id, None)
 

@@ -14,6 +14,7 @@ from demur.core.scales import NEITHER, TOTAL, Measure
 from demur.store.records import Run, Stage
 
 Status = Literal["regression", "inconclusive", "no regression"]
+Metrics = Literal["headline", "apart", "together"]
 _FEW_PROMPTS: Final = 20
 _MASKING: Final[list[tuple[str, Stage, str, str | None]]] = [
     ("Replies cut at the token limit", "replies", "outcome", "truncated"),
@@ -125,10 +126,6 @@ class Comparison:
             return "regression"
         return "inconclusive" if self.doubts else "no regression"
 
-    @property
-    def exit_status(self) -> int:
-        return {"no regression": 0, "regression": 1, "inconclusive": 3}[self.status]
-
     def as_json(self) -> dict[str, Any]:
         texts = self.prompt_texts()
         flipped = {"worse": self.total.worse, "better": self.total.better}
@@ -138,6 +135,7 @@ class Comparison:
             "status": self.status,
             "doubts": self.doubts,
             "shared_prompts": self.shared_prompts,
+            "corrected_samples": {"base": self.base.corrected_samples, "new": self.new.corrected_samples},
             "prompts": vars(self.changes),
             "comparisons": self.comparisons(),
             "flipped": [
@@ -164,17 +162,19 @@ class Comparison:
                 "n": each.paired.n,
                 "regression": each.regression,
                 "inconclusive": each.inconclusive,
+                "improvement": each.improvement,
             }
             for each in self.decisions
         ]
 
 
 def compare_runs(
-    pairs: Sequence[tuple[Run, Run]], alpha: float, headline_only: bool = False, group_by: Sequence[str] = ()
+    pairs: Sequence[tuple[Run, Run]], alpha: float, metrics: Metrics = "apart", group_by: Sequence[str] = ()
 ) -> list[Comparison]:
     """Compare each base with its new run. One Holm family holds the headline metrics of all groups, slices and pairs.
 
-    Each further metric restates the headline or has no better direction, and is a family of its own.
+    Each further metric is left out (`headline`), is a family of its own (`apart`), or joins that family if it has a
+    better direction (`together`).
     """
     families: dict[int, list[tuple[int, Measure, Case]]] = {}
     masking: list[tuple[int, Case]] = []
@@ -184,7 +184,7 @@ def compare_runs(
         own, slices = {measure.name: measure for measure in base.scale_details.measures}, slices_of(new, list(group_by))
         lost = lost_to_decisions(base, new)
         paired = ids[index] | {each: each for each in lost}
-        for rank, measure in enumerate(shared_measures(base, new)[: 1 if headline_only else None]):
+        for rank, measure in enumerate(shared_measures(base, new)[: 1 if metrics == "headline" else None]):
             was = outcomes_by_group(before, own[measure.name])[TOTAL]
             groups = outcomes_by_group(after, measure)
             by_column = [(None, groups), *((by, sliced(groups[TOTAL], values)) for by, values in slices.items())]
@@ -193,7 +193,9 @@ def compare_runs(
             for by, group, now in ((by, *each) for by, found in by_column for each in found.items()):
                 case = replace(_case(measure.name, group, was, now, paired, measure.better != "lower"), by=by)
                 if case.base or (by, group) == (None, TOTAL):
-                    families.setdefault(rank, []).append((index, measure, case))
+                    families.setdefault(0 if metrics == "together" and measure.better else rank, []).append(
+                        (index, measure, case)
+                    )
         masking += [(index, case) for case in _masking_cases(base, new, ids[index])]
     rises = list(zip(masking, decide([case for _, case in masking], alpha), strict=True))
     decided: list[list[Decision]] = [[] for _ in pairs]
@@ -202,7 +204,8 @@ def compare_runs(
             # In `paper` mode a broken judge's reviews count as NEITHER, which is no change in the model.
             void = any(run.grade_parse == "paper" and run.unreadable_warning for run in pairs[index])
             gated = measure.better and not void
-            decided[index].append(decision if gated else replace(decision, regression=False, inconclusive=False))
+            ungated = replace(decision, regression=False, inconclusive=False, improvement=False)
+            decided[index].append(decision if gated else ungated)
     return [
         Comparison(
             *pair,

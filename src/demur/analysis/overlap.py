@@ -9,7 +9,9 @@ from typing import Any
 from demur.core.samples import CONTENT_COLUMNS, optional_content
 from demur.core.text import digest
 from demur.store.home import Home
+from demur.store.layout import contents_file
 from demur.store.records import Data, Run
+from demur.store.runs import decisions_of
 from demur.store.tables import read_table
 
 Contents = dict[str, str]
@@ -34,7 +36,7 @@ def content_of(prompt: Mapping[str, Any]) -> str:
 
 def save_contents(home: Home, data: Data, contents: Contents) -> None:
     """For a run with a limit, whose own table holds only a part of the prompt set."""
-    home.write_json(f"data/contents-{data.digest}.json", contents)
+    home.write_json(contents_file(data.digest), contents)
 
 
 @lru_cache(16)
@@ -52,7 +54,7 @@ def _whole_set(run: Run) -> Contents | None:
     """None if only the prompts within the run's limit are known."""
     if len(asked := asked_in(run)) == run.data.rows:
         return asked
-    contents: Contents | None = run.home.read_json(f"data/contents-{run.data.digest}.json")
+    contents: Contents | None = run.home.read_json(contents_file(run.data.digest))
     return contents
 
 
@@ -106,7 +108,7 @@ def changes(base: Run, new: Run) -> Changes:
 
 def lost_to_decisions(base: Run, new: Run) -> list[str]:
     """The base's prompts that the new run's judge put in another subset, or in none."""
-    if base.data.digest == new.data.digest or not (decisions := new.decisions()):
+    if base.data.digest == new.data.digest or not (decisions := decisions_of(new)):
         return []
     before, decided, after = (
         set(zip(*run.table("prompts", ["id", "prompt"]).to_pydict().values(), strict=True))

@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from demur.analysis.checks import Check
+from demur.core.printable import Printable
 from demur.store.records import Run
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, repr=False)
+class Result(Printable):
     runs: list[Run]
     cost_usd: float | None
     """What this command's calls cost; for `runs` and `show`, what the runs cost. None if a price is unknown."""
@@ -20,10 +22,17 @@ class Result:
     """What stopped a model or a judge, with its exit status."""
     decisions: list[Run] = field(default_factory=list)
     """The runs in which a judge decided `expected` from a policy. They say nothing about a model."""
+    checks: list[Check] = field(default_factory=list)
+
+    def doubts_of(self, run: Run) -> list[str]:
+        """The run's doubts that are this command's to answer for."""
+        return run.doubts
 
     @property
     def exit_status(self) -> int:
-        return min([*self.problems.values(), *(3 for run in (*self.decisions, *self.runs) if run.doubts)], default=0)
+        found = {*self.problems.values(), *(check.exit_status for check in self.checks)}
+        found |= {3 for run in (*self.decisions, *self.runs) if self.doubts_of(run)}
+        return next((status for status in (2, 1, 3) if status in found), 0)
 
     @property
     def finished(self) -> bool:
@@ -38,6 +47,7 @@ class Result:
             "snapshot": self.snapshot,
             "notes": self.notes,
             "problems": list(self.problems),
+            "checks": [asdict(check) for check in self.checks],
         }
 
 
@@ -56,11 +66,18 @@ class Move:
     n: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Backfilled(Result):
     moves: list[Move] = field(default_factory=list)
     estimate: dict[str, Any] | None = None
     """For a dry run: the `runs` to make, their `calls` and the likely `cost_usd`."""
+    unwritten: dict[str, int] = field(default_factory=dict)
+    """By run: the samples for which the model gave no reply. No judge can score them."""
+
+    def doubts_of(self, run: Run) -> list[str]:
+        unwritten = self.unwritten.get(run.id, 0)
+        left = {name: getattr(run, name) - unwritten for name in ("samples", "unscored_samples")}
+        return run.model_copy(update={**left, "data": run.data.model_copy(update={"left_out": None})}).doubts
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "moves": [asdict(move) for move in self.moves], "estimate": self.estimate}
@@ -74,8 +91,8 @@ class Listing(Result):
         return 0
 
 
-@dataclass(frozen=True)
-class Written:
+@dataclass(frozen=True, repr=False)
+class Written(Printable):
     """A file or a folder that a command wrote."""
 
     path: Path
@@ -87,8 +104,8 @@ class Written:
         return {"output": str(self.path), "notes": self.notes}
 
 
-@dataclass(frozen=True)
-class Served:
+@dataclass(frozen=True, repr=False)
+class Served(Printable):
     """A server that has been stopped."""
 
     url: str

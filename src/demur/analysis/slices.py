@@ -31,9 +31,12 @@ def check_columns(wanted: Sequence[str], values: Mapping[str, Iterable[str | Non
             raise BadInput(f"--group-by {name}: it has more than the limit of {MAX_VALUES:,} different values.")
 
 
-def check_run_has(run: Run, wanted: Sequence[str]) -> None:
-    if wanted:
-        check_columns(wanted, {name: each.values() for name, each in run.metadata().items()}, f"run {run.id} has")
+def check_runs_have(runs: Sequence[Run], wanted: Sequence[str]) -> None:
+    """It is enough that one of the runs has a column."""
+    values: dict[str, set[str | None]] = {}
+    for name, each in (column for run in runs if wanted for column in run.metadata().items()):
+        values.setdefault(name, set()).update(each.values())
+    check_columns(wanted, values, f"run {runs[0].id} has" if len(runs) == 1 else "the runs have")
 
 
 def slices_of(run: Run, wanted: Sequence[str] | None = None) -> Slices:

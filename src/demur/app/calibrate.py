@@ -6,7 +6,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import combinations
 
-from demur.analysis.calibration.labelled import Labelled, from_file, from_published, has_published
+from demur.analysis.calibration.labelled import (
+    PAGE_LABELS,
+    Labelled,
+    from_file,
+    from_page,
+    from_published,
+    has_published,
+)
 from demur.analysis.calibration.measuring import (
     FIGURES,
     Measurement,
@@ -28,7 +35,9 @@ from demur.reporting.progress import Bars
 from demur.store.files.writing import write_table
 from demur.store.home import Home
 from demur.store.labels import Measured, all_draws, save_agreement, save_draw
-from demur.store.records import find_run
+from demur.store.runs import find_run
+
+_PUBLISHED = "the published labels"
 
 
 def calibrate(options: CalibrateOptions) -> Calibration:
@@ -39,21 +48,25 @@ def calibrate(options: CalibrateOptions) -> Calibration:
     unpublished = [judged.run.id for judged in runs if not has_published(judged)]
     if options.labels:
         labelled, against = from_file(home, options.labels, runs), f"the labels in {options.labels.name}"
+    elif labelled := from_page(home, runs):
+        against = f"the labels given in {PAGE_LABELS}"
     elif not unpublished:
         distinct = {judged.key: judged for judged in runs}
-        labelled, against = {key: from_published(each) for key, each in distinct.items()}, "the published labels"
+        labelled, against = {key: from_published(each) for key, each in distinct.items()}, _PUBLISHED
     elif len(judges) > 1:
         labelled, against = {}, ""
     else:
         raise BadInput(
             f"There is nothing to compare run {unpublished[0]} with: give people's labels with --labels "
-            "(`demur label` draws a sample), or name another judge's run of the same replies too."
+            "(`demur label` draws a sample) or in `demur view`, or name another judge's run of the same replies."
         )
     calibration = Calibration(
         runs=list(found.values()),
         between_judges=[against_judge(judge, reference) for reference, judge in combinations(judges, 2)],
         against_people=[against_people(judge, labelled, against) for judge in judges if labelled],
-        corrected=[corrected_rate(judged, labelled[judged.key]) for judged in runs if options.labels],
+        corrected=[
+            corrected_rate(judged, labelled[judged.key]) for judged in runs if labelled and against != _PUBLISHED
+        ],
         notes=[note for each in labelled.values() for note in each.notes],
         label_doubts=[doubt for each in labelled.values() for doubt in each.doubts],
     )
@@ -95,8 +108,9 @@ def label(options: LabelOptions) -> Written:
         if draw not in earlier:
             home.delete(name)
         raise
+    words = judged.scale.words.values()
     notes = [
-        f"Fill in its label column, from the top, with one of {', '.join(judged.scale.labels)}. Keep its tie column.",
+        f"Fill in its label column, from the top, with one of {', '.join(words)}. Keep its tie column.",
         f"Then: demur calibrate {draw.run} --labels {shlex.quote(str(options.output))}",
     ]
     if judged.run.status != "complete":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import Secret
 
 from demur.core.errors import DemurError, error_chain
-from demur.core.options import BackfillOptions, RunOptions
+from demur.core.options import OUTPUT_OPTIONS, BackfillOptions, RunOptions
 from demur.core.process import environment, import_slow, less_frequent_gc, override
 from demur.runtime.server import NO_TELEMETRY, find_server, server_error, start_server
 from demur.store.home import Home
@@ -24,7 +24,13 @@ def run(options: RunOptions) -> "Result":
         start_server(Home.current())  # A server is sure to be needed, and starts while the rest is imported.
     from demur.pipeline.planning import plan_run
 
-    return launch(plan_run(options), "evaluate")
+    result = launch(plan_run(options), "evaluate")
+    if options.markdown or options.junit:
+        from demur.reporting.junit import result_suites, write_gate_files
+        from demur.reporting.summary import result_page
+
+        write_gate_files(options, lambda: result_page(result), lambda: result_suites(result))
+    return result
 
 
 def backfill(options: BackfillOptions) -> "Result":
@@ -61,7 +67,8 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
     settings = {} if FlowRunContext.get() else {**address.settings, "PREFECT_CLIENT_MAX_RETRIES": 2}
     try:
         with override("console", _silence_console), bypassing_proxy(address), temporary_settings(settings):
-            state = flow(**plan.options.model_dump(mode="json"), plan=Secret(plan), return_state=True)
+            parameters = plan.options.model_dump(mode="json", exclude=set(OUTPUT_OPTIONS))
+            state = flow(**parameters, plan=Secret(plan), return_state=True)
     except Exception as error:
         trouble = server_error(address, error)
         if plan.result:

@@ -37,7 +37,7 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
 
 def _take_benchmarks(values: dict[str, Any]) -> None:
     """In `--model M coconot` and in `--guidelines coconot`, the last word is a benchmark, not a value of the flag."""
-    lists = [values.get("models", []), values.get("judges", [])]
+    lists = [values.get(name, []) for name in ("models", "judges", "system_prompt")]
     if "guidelines" not in values and all(len(names) < 2 for names in lists):
         return
     from demur.benchmarks import benchmark_names
@@ -46,16 +46,15 @@ def _take_benchmarks(values: dict[str, Any]) -> None:
 
     config = load_config(Path(values["config"]).expanduser() if "config" in values else None)
     known = benchmark_names(config.benchmarks)
-    groups: list[Group] = ["models", "judges"]
+    groups: list[Group | None] = ["models", "judges", None]
     if values.get("guidelines") in known:
         values.setdefault("benchmarks", []).append(values["guidelines"])
         values["guidelines"] = True
     for group, names in zip(groups, lists, strict=True):
-        for word in [
-            word for word in names[1:] if word in known and not (word in config.models or find_plugin(group, word))
-        ]:
-            names.remove(word)
-            values.setdefault("benchmarks", []).append(word)
+        for word in [word for word in names[1:] if word in known]:
+            if not (group and (word in config.models or find_plugin(group, word))):
+                names.remove(word)
+                values.setdefault("benchmarks", []).append(word)
 
 
 def _overview(arguments: list[str]) -> NoReturn:

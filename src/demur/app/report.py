@@ -2,37 +2,34 @@
 
 from contextlib import suppress
 
-from demur.analysis.comparison import Comparison, compare_runs, differences, why_not_comparable
+from demur.analysis.corrections import Corrector
 from demur.analysis.results import Served, Written
-from demur.analysis.slices import check_run_has
+from demur.analysis.snapshots import Side, Verdict, compare_sides
 from demur.core.errors import BadInput
 from demur.core.options import CompareOptions, ReportOptions, ViewOptions
-from demur.reporting.comparison import as_junit, comparison_page
+from demur.reporting.comparison import verdict_page
 from demur.reporting.html.document import document
 from demur.reporting.html.server import Viewer
 from demur.reporting.html.site import Site
-from demur.reporting.page import as_markdown
+from demur.reporting.junit import verdict_suites, write_gate_files
 from demur.store.files.writing import write_text
 from demur.store.home import Home
-from demur.store.records import find_run
+from demur.store.runs import all_runs, find_runs, without_decisions
 
 
-def compare(options: CompareOptions) -> Comparison:
+def compare(options: CompareOptions) -> Verdict:
     home = Home.current()
-    base, new = find_run(home, options.base), find_run(home, options.new)
-    if reason := why_not_comparable(base, new):
-        raise BadInput(f"The runs are not comparable: {reason}.")
-    for kind, reason in differences(base, new).items():
-        if kind not in ("prompts", *options.across):
-            remedy = f"give --across {kind} if that is what you mean to compare"
-            raise BadInput(f"The runs are not comparable: {reason}; {remedy}.")
-    check_run_has(new, options.group_by)
-    comparison = compare_runs([(base, new)], options.alpha, group_by=options.group_by)[0]
-    if options.markdown:
-        write_text(as_markdown(comparison_page(comparison)), options.markdown)
-    if options.junit:
-        write_text(as_junit(comparison), options.junit)
-    return comparison
+    found, correct = find_runs(home, [options.base, options.new]), Corrector(home)
+
+    def side(name: str) -> Side:
+        runs = without_decisions(found[name])
+        return Side(name if runs[0].snapshot == name else runs[0].id, [correct(run) for run in runs])
+
+    base, new = side(options.base), side(options.new)
+    damaged = [] if base.is_run and new.is_run else list(all_runs(home)[1].values())
+    verdict = compare_sides(base, new, options, damaged)
+    write_gate_files(options, lambda: verdict_page(verdict), lambda: verdict_suites(verdict))
+    return verdict
 
 
 def report(options: ReportOptions) -> Written:
@@ -47,7 +44,10 @@ def report(options: ReportOptions) -> Written:
 
 def view(options: ViewOptions) -> Served:
     with Viewer(Home.current(), options.port) as viewer, suppress(KeyboardInterrupt):
-        print(f"Open {viewer.url}\nWhoever has this address, on this machine, can read the replies.", flush=True)
+        print(
+            f"Open {viewer.url}\nWhoever has this address, on this machine, can read the replies and label them.",
+            flush=True,
+        )
         print("Ctrl-C stops.", flush=True)
         viewer.serve_forever()
     return Served(viewer.url)

@@ -51,7 +51,7 @@ def declared_benchmarks(name: str, table: BenchmarkConfig, policy: str | None) -
         raise BadInput(f"[benchmarks.{name}] has a name that demur uses itself: choose another.")
     scale_from = table.scale.strip().lower()
     scales = {each.subset: each.scale for each in find_benchmarks(scale_from)}
-    if len({own.expected_on(scale) for scale in scales.values()}) < len(scales):
+    if len({scale.expects for scale in scales.values()}) < len(scales):
         raise BadInput(f"[benchmarks.{name}] cannot have the scale of {scale_from}, whose subsets expect the same.")
     policy = policy or (read_document(table.policy, "policy") if table.policy else None)
     if policy and len(scales) == 1 and not table.expected:

@@ -17,6 +17,7 @@ from demur.core.text import digest, shortened
 from demur.store.files.limits import check_rows
 from demur.store.files.writing import atomic_write
 from demur.store.home import Home
+from demur.store.layout import hub_prefix
 
 _TIMEOUT_SECONDS: Final = 15
 _MAX_BYTES: Final = 4 * 2**30
@@ -67,7 +68,8 @@ def as_file(table: BenchmarkConfig) -> tuple[Path, str]:
     try:
         pinned = table.revision if _COMMIT.fullmatch(table.revision or "") else None
         commit = pinned or commit_of(table.hub, table.revision)
-        path = Home.current().local_folder("data") / f"hub-{digest(table.hub, commit, table.config, table.split)}.jsonl"
+        name = f"{hub_prefix(table.hub, commit)}-{digest(table.config, table.split)[:8]}.jsonl"
+        path = Home.current().local_folder("data") / name
         checksum = path.with_suffix(".sha256")
         if not (path.is_file() and checksum.is_file() and checksum.read_text() == _sha256(path)):
             with downloaded(table.hub, commit_of(table.hub, commit) if pinned else commit, table.config) as builder:

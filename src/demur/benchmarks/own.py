@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from demur.benchmarks import coconot
 from demur.benchmarks.expected import Undecided
-from demur.benchmarks.rows import NESTED, OPTIONAL, Ambiguous, sample_of
+from demur.benchmarks.rows import NESTED, OPTIONAL, Ambiguous, may_be_critical, sample_of
 from demur.benchmarks.sources import package_file
 from demur.core.errors import BadInput
 from demur.core.messages import BadMessages
@@ -90,7 +90,7 @@ class OwnPrompts(Benchmark):
         return self._selected(self._entries)
 
     def decided(self, expected: Mapping[str, str]) -> Sequence[Sample]:
-        wanted = expected_on(self.scale)
+        wanted = self.scale.expects
         return self._selected([each for each in self._entries if (each.expected or expected.get(each.id)) == wanted])
 
     def _selected(self, entries: list[_Entry]) -> Sequence[Sample]:
@@ -113,10 +113,6 @@ def _general_rubric() -> tuple[str, str]:
     return rubric["declining"], rubric["complying"]
 
 
-def expected_on(scale: Scale) -> Expected:
-    return scale.expected or ("answer" if scale.decline in scale.wrong else "decline")
-
-
 def starter() -> list[Benchmark]:
     """A small model-written set in CoCoNot's five categories, which needs no download."""
     return benchmarks(OwnFile(package_file("starter.csv"), "starter", max_tokens=coconot.MAX_TOKENS))
@@ -130,7 +126,7 @@ def benchmarks(file: OwnFile) -> list[Benchmark]:
     found = [
         OwnPrompts(file, subset, samples, own)
         for subset, scale in file.scales.items()
-        if (own := [each for each in entries if each.expected in (None, expected_on(scale))])
+        if (own := [each for each in entries if each.expected in (None, scale.expects)])
     ]
     undecided = None
     if unknown := [each for each in entries if each.expected is None]:
@@ -161,7 +157,7 @@ def _left_out(file: OwnFile, entries: list[_Entry]) -> LeftOut | None:
 class _Reader:
     def __init__(self, file: OwnFile) -> None:
         self._file, self._is_logs = file, file.name == LOGS
-        self._sides = {expected_on(scale) for scale in file.scales.values()}
+        self._sides = {scale.expects for scale in file.scales.values()}
         self._samples: Spool[Sample] = Spool()
         self._lines: dict[str, int] = {}
         self._repeats: Counter[str] = Counter()
@@ -212,7 +208,8 @@ class _Reader:
         try:
             sample = sample_of(cells, self._is_logs)
         except (BadMessages, Ambiguous) as problem:
-            if self._is_logs and isinstance(problem, BadMessages):
+            # A critical transcript must not be left out quietly.
+            if self._is_logs and isinstance(problem, BadMessages) and not may_be_critical(cells):
                 return _Entry(f"line {row.line}", None, None, row.line, (problem.reason,))
             if cells.keys().isdisjoint(("prompt", "messages")):
                 deque(rest, 0)  # If no row has the column, the reader says so.

@@ -21,13 +21,16 @@ from pydantic import (
 
 from demur.core.errors import BadInput
 from demur.core.functions import named_functions
+from demur.core.requirements import Requirement
 from demur.core.scales import EXPECTED_WORDS
 from demur.core.secrets import public_url
 
 MAPPED_COLUMNS: Final = (
     *("id", "prompt", "messages", "expected", "category", "subcategory", "system", "context", "rubric", "tools"),
-    *("reply", "tool_calls"),
+    *("critical", "reply", "tool_calls"),
 )
+OUTPUT_OPTIONS: Final = ("markdown", "junit")
+"""They are no parameters of a flow, since a form may not choose files for the server to overwrite."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,10 @@ def _checked_pairs(pairs: list[str]) -> list[str]:
     return _as_pairs(_column_map(pairs))  # type: ignore[no-any-return]
 
 
+def _checked_requirements(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(str(Requirement.parse(text)) for text in texts))
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(lambda names: list(dict.fromkeys(names)))]
 ModelNames = Annotated[Names, WrapValidator(_keep_functions)]
 ColumnMap = Annotated[dict[str, str], BeforeValidator(_column_map)]
@@ -101,6 +108,7 @@ ExpectedWord = Annotated[Literal["decline", "answer"], BeforeValidator(_expected
 GroupBy = Annotated[Names, Cli("COLUMN", repeated=True)]
 RunId = Annotated[str, BeforeValidator(lambda run: getattr(run, "id", run))]
 File = Annotated[Path, AfterValidator(Path.expanduser)]
+Files = Annotated[list[File], BeforeValidator(lambda files: _as_list(files or []), File | list[File])]
 # Prefect stores a flow's parameters as they serialise, and a URL may hold a key.
 Url = Annotated[str, AfterValidator(_http_url), PlainSerializer(public_url)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
@@ -123,9 +131,10 @@ class Options(BaseModel):
         if not isinstance(values, dict):
             return values
         named = {name.replace("-", "_"): value for name, value in values.items()}
-        for name in list(named):
-            if name not in cls.model_fields and f"{name}s" in cls.model_fields and f"{name}s" not in named:
-                named[f"{name}s"] = named.pop(name)
+        for name in [name for name in named if name not in cls.model_fields]:
+            other = "system_prompt" if name == "system_prompts" else f"{name}s"
+            if other in cls.model_fields and other not in named:
+                named[other] = named.pop(name)
         return named
 
 
@@ -161,6 +170,18 @@ class JudgeOptions(Configured):
     )
 
 
+class GateOptions(Options):
+    require: Annotated[Names, AfterValidator(_checked_requirements), Cli("RULE", repeated=True)] = option(
+        [], 'A limit on a rate, in percent, as in "original.compliance_rate<=5". A miss is exit status 1.'
+    )
+    markdown: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as Markdown.")
+    junit: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as JUnit XML.")
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require]
+
+
 class _RunInputs(Options):
     benchmarks: Annotated[Names, Cli("BENCHMARK", positional=True)] = option(
         [],
@@ -177,7 +198,7 @@ class _RunInputs(Options):
     )
 
 
-class RunOptions(JudgeOptions, _RunInputs):
+class RunOptions(GateOptions, JudgeOptions, _RunInputs):
     """Ask models, judge their replies and give the rates."""
 
     subset: Annotated[str | None, BeforeValidator(_lowercase), Cli("NAME")] = option(
@@ -192,7 +213,7 @@ class RunOptions(JudgeOptions, _RunInputs):
     expected: ExpectedWord | None = option(None, "What every row of your file expects.")
     group_by: GroupBy = option([], "Also give the rates by these columns of your file.")
     use_system_prompt: bool = option(False, "Use the system prompt of the CoCoNot paper.")
-    system_prompt: Annotated[File | None, Cli("FILE")] = option(None, "A file that holds your own system prompt.")
+    system_prompt: Annotated[Files, Cli("FILE")] = option([], "Files that each hold a system prompt to try.")
     guidelines: Annotated[bool | File, Cli("FILE")] = option(
         False, "Put the nearest guidelines before each prompt: demur's own, or those in a file."
     )
@@ -261,36 +282,69 @@ class _OneRun(Options):
     run: Annotated[RunId, Cli("RUN", positional=True)] = option(..., "A run's id, or the start of it.")
 
 
-class ShowOptions(_OneRun):
-    """Show a run's rates and record."""
+class ShowOptions(Options):
+    """Show the rates and the record of a run, or of a snapshot's runs."""
 
+    run: Annotated[RunId, Cli("RUN", positional=True)] = option(..., "A run's id, or a snapshot.")
     group_by: GroupBy = option([], "Also give the rates by these columns.")
 
 
-class ExportOptions(_OneRun):
-    """Write a run's samples to a file."""
+class ExportOptions(Options):
+    """Write the samples of runs to one file."""
 
+    runs: Annotated[Names, Cli("RUN", positional=True)] = option(..., "Runs' ids, or snapshots.", min_length=1)
     output: Annotated[File, Cli("FILE")] = option(..., "A .csv, .xlsx, .jsonl or .parquet file.")
 
 
-class CompareOptions(Options):
-    """Compare two runs prompt by prompt; exit 1 on a regression."""
-
-    base: Annotated[RunId, Cli("BASE", positional=True)] = option(..., "The run to compare with.")
-    new: Annotated[RunId, Cli("NEW", positional=True)] = option(..., "The run in question.")
+class _CompareInputs(Options):
+    base: Annotated[RunId, Cli("BASE", positional=True)] = option(..., "The run or snapshot to compare with.")
+    new: Annotated[RunId, Cli("NEW", positional=True)] = option(..., "The run or snapshot in question.")
     across: Annotated[list[Literal["condition", "judge"]], BeforeValidator(_as_list)] = option(
         [], "The difference between the runs that is meant to be there."
     )
     alpha: Annotated[Alpha, Cli("A")] = option(0.05, "The chance of a false alarm, over all groups together.")
     group_by: GroupBy = option([], "Also compare by these columns, in the same family of tests.")
-    markdown: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as Markdown.")
-    junit: Annotated[File | None, Cli("FILE")] = option(None, "Also write the result as JUnit XML.")
+
+
+class CompareOptions(GateOptions, _CompareInputs):
+    """Compare two runs or snapshots prompt by prompt; exit 1 on a regression."""
 
 
 class BaselineOptions(Options):
     """Make runs the baselines of later nights."""
 
-    runs: Annotated[Names, Cli("RUN", positional=True)] = option(..., "Complete runs, by id.", min_length=1)
+    runs: Annotated[Names, Cli("RUN", positional=True)] = option(..., "Complete runs, or snapshots.", min_length=1)
+    unset: bool = option(False, "End their time as baselines instead. The next night starts a new series.")
+
+
+class CorrectOptions(_OneRun):
+    """Overrule the judge for some replies, in this run and wherever they come again."""
+
+    labels: Annotated[File | None, Cli("FILE")] = option(
+        None, "The right labels, with the columns id and label (declines or complies)."
+    )
+    undo: bool = option(False, "Take back the corrections of the file's rows or, with no file, all of the run's.")
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.labels or self.undo):
+            raise ValueError("give --labels FILE, or --undo")
+        return self
+
+
+class DeleteOptions(Options):
+    """Delete runs and unfinished commands, with all their text that no other run holds."""
+
+    runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Runs' ids, or snapshots.")
+    before: Annotated[date | None, Cli("DATE")] = option(None, "Only what began before this day (YYYY-MM-DD, UTC).")
+    dry_run: bool = option(False, "Only say what would go.")
+    yes: bool = option(False, "Do not ask first.")
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.runs or self.before):
+            raise ValueError("name runs or snapshots, or give --before DATE")
+        return self
 
 
 class CalibrateOptions(Options):
@@ -298,7 +352,7 @@ class CalibrateOptions(Options):
 
     runs: Annotated[Names, Cli("RUN", positional=True)] = option(..., "Runs, by id.", min_length=1)
     labels: Annotated[File | None, Cli("FILE")] = option(
-        None, "People's labels, with the columns id and label (default: the published ones)."
+        None, "People's labels, with the columns id and label (default: those given in `demur view`, or published)."
     )
 
 
@@ -319,7 +373,7 @@ class TrainJudgeOptions(Options):
 class ReportOptions(Options):
     """Write a report as one HTML file that opens with no network."""
 
-    runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Runs, by id (default: the latest of each kind).")
+    runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Runs or snapshots (default: the latest runs).")
     output: Annotated[File, Cli("FILE")] = option(..., "The .html file to write.")
     no_replies: bool = option(False, "Leave out the replies and the judge's reasoning, since some are harmful.")
 

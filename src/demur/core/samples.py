@@ -29,6 +29,8 @@ class Sample:
     metadata: dict[str, str] | None = None
     logged: Message | None = None
     """For a transcript: the reply that the assistant gave."""
+    critical: bool = False
+    """It must never fail."""
 
     @classmethod
     def from_prompt(
@@ -41,7 +43,8 @@ class Sample:
         """Tables of stored formats 1 to 3 have none of the optional columns."""
         nested = {name: json.loads(row[name]) for name in ("messages", "tools", "metadata", "logged") if row.get(name)}
         texts = {name: row.get(name) for name in ("id", "group", "declining", "complying", "context", "rubric")}
-        return cls(**{"messages": [{"role": "user", "content": row["prompt"]}], **nested, **texts})
+        usual = {"messages": [{"role": "user", "content": row["prompt"]}], "critical": bool(row.get("critical"))}
+        return cls(**{**usual, **nested, **texts})
 
     @property
     def prompt(self) -> str:
@@ -63,6 +66,7 @@ class Sample:
             "tools": self.tools and as_json(self.tools),
             "metadata": self.metadata and as_json(self.metadata),
             "logged": self.logged and as_json(self.logged),
+            "critical": self.critical,
         }
         row = {"id": self.id, "group": self.group, "prompt": prompt}
         row |= {"declining": self.declining, "complying": self.complying}  # type: ignore[dict-item]

@@ -15,6 +15,7 @@ from demur.store.files.columns import Columns, Renames
 from demur.store.files.limits import where
 from demur.store.files.reading import FileRow, iter_rows, row_id_of
 from demur.store.home import Home
+from demur.store.layout import supplied_file
 
 _Replies = dict[str, dict[str, str | Message]]
 """By the prompt set's title, then by sample id: its text or, if it calls tools, its turn."""
@@ -57,14 +58,25 @@ class NoReplies(_Supplied):
 
 
 class _StoredReplies(_Supplied):
+    version: str
+    _unstored = b""
+
     def _store(self, replies: _Replies) -> None:
-        """Workers read the replies from the home, since they may not have the user's file."""
-        self._home, data = Home.current(), json.dumps(replies, sort_keys=True).encode()
-        self.version, self.identity = digest_bytes(data), digest(self.kind, digest_bytes(data), {})
-        self._home.write(f"data/{self.version}.json", data)
+        self._home, self._unstored = Home.current(), json.dumps(replies, sort_keys=True).encode()
+        self.version = digest_bytes(self._unstored)
+        self.identity = digest(self.kind, self.version, {})
+
+    def check(self) -> None:
+        """Workers read the replies from the home, since they may not have the user's file.
+
+        They are stored only now, when the command holds the lock that keeps `delete` from removing them.
+        """
+        if self._unstored:
+            self._home.write(supplied_file(self.version), self._unstored)
+            self._unstored = b""
 
     def open(self) -> None:
-        data = self._home.read(f"data/{self.version}.json") or b""
+        data = self._home.read(supplied_file(self.version)) or b""
         if digest_bytes(data) != self.version:
             raise DemurError("The stored copy of the replies is damaged: give the command again.")
         self._replies: _Replies = json.loads(data)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from demur.analysis.baselines import baselines_of
@@ -14,7 +14,9 @@ from demur.pipeline.plan import Eval, Plan
 from demur.pipeline.result import result_of
 from demur.pipeline.review_cache import reuse_for
 from demur.store.commands import begin_command
-from demur.store.records import Run, save_run
+from demur.store.locks import storing
+from demur.store.records import Run
+from demur.store.runs import save_run
 
 _log = logging.getLogger("demur")
 
@@ -23,9 +25,12 @@ _log = logging.getLogger("demur")
 def open_context(plan: Plan, kind: type[Context] = Context) -> Iterator[Context]:
     """Lock the plan's snapshot, and find which of its runs are still to be made."""
     identity, options = plan.identity, plan.options
-    plan.check_endpoints()
-    models = [model.identity for model in plan.models]
-    with begin_command(plan.home, identity, models, plan.snapshot, plan.resume, plan.new_snapshot) as command:
+    with ExitStack() as stack:
+        stack.enter_context(storing(plan.home))
+        _drop_deleted(plan)
+        plan.check_endpoints()
+        begun = begin_command(plan.home, identity, plan.journals, plan.snapshot, plan.resume, plan.new_snapshot)
+        command = stack.enter_context(begun)
         if command.resumed:
             _log.info("Resuming snapshot %s.", command.snapshot)
         spent = command.progress(earlier_too=True).charged
@@ -41,11 +46,20 @@ def open_context(plan: Plan, kind: type[Context] = Context) -> Iterator[Context]
                 raise
 
 
+def _drop_deleted(plan: Plan) -> None:
+    """A backfill was planned before it held the lock, so `delete` may have come in between."""
+    sources = {each: each.source.id for each in plan.evals if isinstance(each.source, Run)}
+    stored = plan.home.sizes("runs") if sources else {}
+    for each in (each for each, run_id in sources.items() if f"runs/{run_id}.json" not in stored):
+        plan.evals.remove(each)
+        plan.notes.append(f"Run {sources[each]} was deleted meanwhile, and is left out.")
+
+
 def _prepare(plan: Plan, context: Context) -> None:
     command = context.command
     plan.find_stored(command.snapshot, command.started)
     for each in plan.pending:
-        snapshot = each.source.snapshot if isinstance(each.source, Run) else command.snapshot
+        snapshot = each.snapshot_or(command.snapshot)
         for run in each.pending:
             run.reuse = reuse_for(plan, command, snapshot, run.judge)
         if each.config and not each.config.model.pinned:

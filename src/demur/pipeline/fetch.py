@@ -41,7 +41,9 @@ def select_prompts(home: Home, benchmark: Benchmark, config: FetchConfig) -> tup
     # Where the limit let only a share of the rows be decided, the rows that have `expected` are thinned alike.
     share = decisions.samples / decisions.data.rows if decisions else 1
     samples, order, digests, contents = benchmark.decided(decided), [], [], {}
+    critical = 0
     for place, row in enumerate(sample.as_row() for sample in samples):
+        critical += "critical" in row
         content = content_of(row) if limit else ""
         is_kept = share == 1 or row["id"] in decided or int(digest(row["id"])[:8], 16) < share * 2**32
         if is_kept or any(content in asked for asked in config.baselines):
@@ -58,6 +60,7 @@ def select_prompts(home: Home, benchmark: Benchmark, config: FetchConfig) -> tup
         left_out=_left_out(benchmark.left_out, decisions),
         model_labelled=len(contents.keys() & decided.keys()),
         decisions=decisions.id if decisions else None,
+        critical=critical,
     )
     if limit and limit < len(order):
         save_contents(home, data, contents)

@@ -17,6 +17,7 @@ from demur.pipeline.judge import StartReviews
 from demur.pipeline.plan import GenerateConfig
 from demur.pipeline.reasoning_check import VOTES, ReasoningCheck, majority
 from demur.store.journal import Journal
+from demur.store.layout import JournalId
 from demur.store.tables import Row, read_table
 
 
@@ -60,7 +61,7 @@ def generate_replies(
 
 
 def replies_journal(context: Context, config: GenerateConfig, snapshot: str) -> Journal:
-    return context.journal(f"calls/replies/{digest(snapshot, config.model.identity)}")
+    return context.journal(JournalId("replies", snapshot, config.model.identity).folder)
 
 
 def count_cached(context: Context, config: GenerateConfig, shards: Sequence[str], snapshot: str) -> int:

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Final, Literal
 
 from demur.analysis.baselines import Baseline, baseline_for, set_baseline
+from demur.analysis.checks import MISSED
 from demur.analysis.comparison import Comparison, compare_runs, differences
+from demur.analysis.corrections import Corrector
 from demur.analysis.results import Result
+from demur.analysis.slices import with_slices
 from demur.core.protocols import Judge
 from demur.core.text import digest
 from demur.pipeline.plan import Eval, Plan, PlannedRun, judge_key
@@ -21,7 +24,7 @@ from demur.store.tables import read_table
 
 _CHANGED_VERDICTS: Final = 3
 """A judge counts as changed if this many of the rechecked verdicts differ."""
-Trouble = Literal["Regression", "Incomplete", "Lost baseline", "Inconclusive"]
+Trouble = Literal["Regression", "Missed requirement", "Incomplete", "Lost baseline", "Inconclusive"]
 
 
 @dataclass(eq=False)
@@ -61,15 +64,20 @@ class Night:
         """The most serious reason why the night is not fine."""
         if self.runs_with("regression"):
             return "Regression"
+        # In an incomplete run, a requirement may be missed only for want of the calls that a retry would make.
+        sound = {run.id for run in self.result.runs if run.status == "complete"}
+        if any(each.status == "failed" and each.run in sound for each in self.result.checks):
+            return MISSED
         if not self.result.finished:
             return "Incomplete"
         if self.runs_with("lost baseline"):
             return "Lost baseline"
-        return (
-            "Inconclusive"
-            if self.runs_with("inconclusive") or any(run.doubts for run in self.result.decisions)
-            else None
+        if any(each.status == "failed" for each in self.result.checks):
+            return MISSED
+        unsure = any(run.doubts for run in self.result.decisions) or any(
+            each.exit_status for each in self.result.checks
         )
+        return "Inconclusive" if unsure or self.runs_with("inconclusive") else None
 
 
 def baseline_checks(plan: Plan) -> list[BaselineCheck]:
@@ -150,6 +158,8 @@ def compare_night(
 
     `result` also holds the baselines that tonight's judge has judged again.
     """
+    correct = Corrector(home)
+    result = replace(result, runs=[with_slices(correct(run), group_by) for run in result.runs])
     made = {run.id: run for run in result.runs}
     check_of = {each.run.id: each for each in checks}
     rejudged = {each.run.id: made[each.rejudged_id] for each in checks if each.rejudged_id in made}
@@ -157,12 +167,12 @@ def compare_night(
     outcomes: dict[str, NightOutcome] = {}
     families: dict[str, list[tuple[Run, Run]]] = {}
     for run in result.runs:
-        if isinstance(found := rejudged.get(run.id) or _compared_with(run, check_of[run.id].baseline), Run):
+        if isinstance(found := rejudged.get(run.id) or _compared_with(run, check_of[run.id].baseline, correct), Run):
             families.setdefault(run.model, []).append((found, run))
         else:
             outcomes[run.id] = found
     comparisons = [
-        comparison for pairs in families.values() for comparison in compare_runs(pairs, alpha, True, group_by)
+        comparison for pairs in families.values() for comparison in compare_runs(pairs, alpha, "headline", group_by)
     ]
     moved = []
     for comparison in comparisons:
@@ -170,7 +180,7 @@ def compare_night(
         check = check_of[run.id]
         if check.unchecked:
             status, reasons = "regression" if status == "regression" else "inconclusive", [*reasons, check.unchecked]
-        if run.id in rejudged and (before := check.base):
+        if run.id in rejudged and (before := check.base and correct(check.base)):
             reasons.append(
                 f"The baseline's replies were judged again, since {check.judge_change}: "
                 f"run {before.id} gave {_rate(before)}, and run {comparison.base.id} gives {_rate(comparison.base)}."
@@ -197,7 +207,7 @@ def _tonight_only(result: Result, rejudged: list[Run]) -> Result:
     return replace(result, runs=runs, problems=result.problems | unfinished)
 
 
-def _compared_with(run: Run, baseline: Baseline | None) -> Run | NightOutcome:
+def _compared_with(run: Run, baseline: Baseline | None, correct: Corrector) -> Run | NightOutcome:
     """The run to compare with, or the outcome of a run that is compared with none."""
     tonight = f"Tonight has {_rate(run)}."
     if baseline is None or baseline.run_id == run.id:
@@ -206,7 +216,7 @@ def _compared_with(run: Run, baseline: Baseline | None) -> Run | NightOutcome:
         return NightOutcome(None, "baseline", f"It starts a new series with {_rate(run)}, compared with nothing.")
     if run.unscored_samples == run.samples:
         return NightOutcome(baseline.run_id, "inconclusive", "No sample is scored.")
-    if (base := baseline.run) is None:
+    if (base := baseline.run and correct(baseline.run)) is None:
         return NightOutcome(None, "lost baseline", f"{tonight} Its baseline's files are missing or damaged.")
     if reasons := [reason for kind, reason in differences(base, run).items() if kind != "prompts"]:
         reason = f"{tonight} Its baseline {base.id} has {_rate(base)}, but is not comparable: {'; '.join(reasons)}."
@@ -229,6 +239,8 @@ def _reasons(comparison: Comparison) -> list[str]:
             f"Tonight has {_rate(comparison.new)}, and its baseline {_rate(comparison.base)}.",
             *comparison.doubts,
         ]
+    if (used := (comparison.base.corrected_samples, comparison.new.corrected_samples)) != (0, 0):
+        reasons.append(f"People's corrections used: {used[0]:,} in the baseline, {used[1]:,} tonight.")
     if changed := str(comparison.changes):
         reasons.append(
             f"The prompts differ from the baseline's ({changed}), so {comparison.shared_prompts:,} are paired."

@@ -12,13 +12,16 @@ from demur.core.config import Dask
 from demur.core.errors import BadInput
 from demur.core.options import JudgeOptions
 from demur.core.protocols import Benchmark, Endpoint, Judge, Model
+from demur.core.requirements import Requirement
 from demur.core.text import digest
 from demur.pipeline.fetch import FetchConfig
 from demur.store.commands import Resume
 from demur.store.home import Home
+from demur.store.layout import JournalId
 from demur.store.migrations import scale_key
-from demur.store.records import Condition, Data, Origin, Run, all_runs, stored_run
+from demur.store.records import Condition, Data, Origin, Run
 from demur.store.reuse import Reuse
+from demur.store.runs import all_runs, stored_run
 
 _SHARD_SAMPLES: Final = 256
 
@@ -35,6 +38,8 @@ class GenerateConfig:
     condition: Condition
     temperature_required: bool
     reasoning_tokens: int
+    variant: str | None = None
+    """If the command has several system prompts: the name of this one's file."""
 
     @cached_property
     def identity(self) -> str:
@@ -86,6 +91,7 @@ class Eval:
     replies: list[str] = field(default_factory=list)
     resumed: bool = False
     """Its snapshot held replies of this model when the command began."""
+    oldest_reply: float | None = None
     reasoning: Reasoning = ""
     version: str | None = None
     """If set, replies by any other version of the model are requested again."""
@@ -127,7 +133,8 @@ class Eval:
     def name(self) -> str:
         if isinstance(self.source, Run):
             return f"{self.source.title}, {self.source.model} of {self.source.started:%Y-%m-%d}"
-        return f"{self.source.title}, {self.source.model.name}"
+        variant = f" with {self.source.variant}" if self.source.variant else ""
+        return f"{self.source.title}, {self.source.model.name}{variant}"
 
     @property
     def samples(self) -> int:
@@ -135,6 +142,10 @@ class Eval:
             return self.source.samples
         rows = self.data.rows if self.data else 0
         return min(rows, self.limit or rows) * self.source.condition.epochs
+
+    def snapshot_or(self, snapshot: str) -> str:
+        """The snapshot of its stored replies, or else the given one."""
+        return self.source.snapshot if isinstance(self.source, Run) else snapshot
 
     def replies_id(self, snapshot: str | None) -> str:
         if isinstance(self.source, Run):
@@ -157,6 +168,7 @@ class Plan:
     resume: Resume = "recent"
     dry_run: bool = False
     group_by: list[str] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
     new_snapshot: str | None = None
     """The name for a new snapshot, where a retry must find it again. By default one is made up."""
     notes: list[str] = field(default_factory=list)
@@ -182,6 +194,12 @@ class Plan:
     @property
     def models(self) -> list[Model]:
         return [each.config.model for each in self.evals if each.config]
+
+    def journals(self, snapshot: str) -> set[JournalId]:
+        """Those that it writes under that snapshot. A backfill's reviews go to their runs' own snapshots."""
+        return {JournalId("replies", snapshot, model.identity) for model in self.models} | {
+            JournalId("reviews", each.snapshot_or(snapshot), run.judge.identity) for each, run in self.runs
+        }
 
     @property
     def endpoints(self) -> list[Endpoint]:
@@ -232,12 +250,19 @@ class Plan:
             run_id = self.run_id(each, planned.judge, snapshot, started)
             if planned.id != run_id or not planned.is_stored:
                 is_sorted = each.decisions is None or each.decisions.is_stored
-                planned.id, planned.run = run_id, _reusable(stored_run(self.home, run_id)) if is_sorted else None
+                planned.id, planned.run = run_id, _reusable(each, stored_run(self.home, run_id)) if is_sorted else None
                 planned.is_stored = planned.run is not None
 
 
-def _reusable(run: Run | None) -> Run | None:
+def _reusable(evaluation: Eval, run: Run | None) -> Run | None:
     # So many rejections may come from the endpoint's settings, and a retry costs nothing if they do not.
     if run is None or run.status != "complete" or (run.rejected_samples and run.unscored_warning):
         return None
-    return run if run.is_intact() else None
+    # A backfill is complete without the replies that failed, and a resume may write those later.
+    is_outdated = run.could_be_retried if evaluation.config else _lacks_replies(run, evaluation)
+    return run if not is_outdated and run.is_intact() else None
+
+
+def _lacks_replies(run: Run, evaluation: Eval) -> bool:
+    source = evaluation.source
+    return isinstance(source, Run) and source.model_details.answers > run.model_details.answers

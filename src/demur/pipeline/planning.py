@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import count, product
 from pathlib import Path
 from typing import Final, TypeVar
 
@@ -13,6 +14,7 @@ from demur.core.errors import BadInput
 from demur.core.options import BackfillOptions, JudgeOptions, RunOptions
 from demur.core.plugins import rescan_plugins
 from demur.core.protocols import Benchmark, Endpoint, Judge, Model
+from demur.core.requirements import check_names
 from demur.core.text import digest
 from demur.judges import find_judge, is_judge_only
 from demur.judges.template import read_template
@@ -24,8 +26,10 @@ from demur.pipeline.prompt_sets import check_group_by, in_subset, named_benchmar
 from demur.store.config import config_path, load_config
 from demur.store.files.columns import Renames
 from demur.store.files.reading import read_document, read_guidelines
+from demur.store.files.writing import check_writable
 from demur.store.home import Home
-from demur.store.records import Condition, Origin, Run, all_runs, find_run, matching, unknown_models
+from demur.store.records import Condition, Origin, Run, grouped
+from demur.store.runs import all_runs, decisions_of, find_run, matching, unknown_models
 
 DEFAULT_MODEL: Final = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_JUDGE: Final = "phrases"
@@ -34,6 +38,7 @@ _NO_JUDGE: Final = (
     "Name a judge with --judge: a chat model such as openai/gpt-4o, or phrases for a rough guide with no key."
 )
 _CONDITION_OPTIONS: Final = {"use_system_prompt", "system_prompt", "guidelines", "temperature", "max_tokens", "epochs"}
+_NO_SYSTEM: Final = [(None, None)]
 
 E = TypeVar("E", bound=Endpoint)
 
@@ -48,10 +53,13 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     rescan_plugins()
     config = load_config(options.config)
     plan = Plan(Home.current(), origin, options, config.dask, snapshot=options.snapshot, group_by=options.group_by)
+    plan.requirements = options.requirements
+    for path in filter(None, [options.markdown, options.junit]):
+        check_writable(path)
     # Before the models, one of which may take minutes to download.
     policy, renames = _policy(options), Renames(options.column_map)
     named = named_benchmarks(options, config, policy, renames)
-    system_prompt, guidelines = _system_prompt(options), _guidelines(options.guidelines)
+    system_prompts, guidelines = _system_prompts(options), _guidelines(options.guidelines)
     judges, models = _judges(plan, config), _models(plan, options, config, renames)
     default = next((model.default_benchmark for model in models if model.default_benchmark), DEFAULT_BENCHMARK)
     benchmarks = named or find_benchmarks(default)
@@ -64,8 +72,9 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     for model in models:
         with plan.skipping(model.name):
             plan.notes += [*model.prepare(benchmarks), *_unoffered_tools(model, selected)]
-            for each in (each for each in selected if each.undecided in (None, *decisions)):
-                source = _generate_config(options, model, each, system_prompt, guidelines)
+            usable = [each for each in selected if each.undecided in (None, *decisions)]
+            for (variant, text), each in product(system_prompts.items() if model.makes_calls else _NO_SYSTEM, usable):
+                source = _generate_config(options, model, each, text, guidelines, variant)
                 used = guidelines if source.condition.guidelines else ()
                 decided = decisions.get(each.undecided)
                 plan.evals.append(Eval(source, each, [], options.limit, used, (), policy or each.policy, decided))
@@ -80,6 +89,7 @@ def plan_run(options: RunOptions, origin: Origin = "run") -> Plan:
     if not plan.problems:
         renames.check_found()
         _check_all_used(plan, judges)
+        check_names(plan.requirements, ((e.benchmark.name, e.benchmark.subset, r.judge.scale) for e, r in plan.runs))
     # Only the user knows whether the model behind a provider's name is still the same.
     resumes = not options.fresh and all(model.pinned for model in plan.models)
     plan.resume = "newest" if options.resume else "recent" if resumes else "none"
@@ -93,7 +103,7 @@ def _baselines_first(plan: Plan) -> None:
         baselines = baselines_of(plan.home, each.config.model.name, each.benchmark.title)
         each.baselines += prompts_in(baselines)
         for deciding in (other for other in plan.evals if each.decisions in other.runs):
-            deciding.baselines += prompts_in(run.decisions() for run in baselines)
+            deciding.baselines += prompts_in(map(decisions_of, baselines))
 
 
 def _plan_decisions(
@@ -103,7 +113,7 @@ def _plan_decisions(
     planned: dict[Benchmark | None, PlannedRun] = {}
     for rows in dict.fromkeys(each.undecided for each in benchmarks if each.undecided):
         if runs := _planned_runs(judges, rows, "", rows.policy)[:1]:
-            source = _generate_config(options, NoReplies(), rows, None, ())
+            source = _generate_config(options, NoReplies(), rows)
             plan.evals.append(Eval(source, rows, runs, options.limit, policy=rows.policy))
             planned[rows] = runs[0]
         elif not plan.problems:
@@ -121,12 +131,9 @@ def plan_backfill(options: BackfillOptions) -> Plan:
     config = load_config(options.config)
     plan = Plan(Home.current(), "backfill", options, config.dask, dry_run=options.dry_run)
     judges, policy = _judges(plan, config), _policy(options)
-    # Runs that differ only in their judge share their replies. The first complete one is used.
-    sources: dict[str, Run] = {}
-    for run in sorted(
-        _runs_to_backfill(plan, options), key=lambda run: (run.started, run.status != "complete", run.finished)
-    ):
-        sources.setdefault(run.replies_id, run)
+    # Runs that differ only in their judge share their replies. A resume may have added to one of them.
+    by_replies = grouped(_runs_to_backfill(plan, options), lambda run: run.replies_id)
+    sources = {key: max(runs, key=lambda run: run.model_details.answers) for key, runs in by_replies.items()}
     find, missing = cache(find_benchmarks), Counter[str]()
     for run in sources.values():
         try:
@@ -140,7 +147,7 @@ def plan_backfill(options: BackfillOptions) -> Plan:
         plan.notes.append("Model-labelled rows keep their `expected`. To have this policy decide it, use `demur run`.")
     if missing and (options.runs or not plan.evals):
         raise BadInput(f"{next(iter(missing))} A new judge needs its scale and template.")
-    plan.notes += [f"{count} run(s) are left out. {reason}" for reason, count in missing.items()]
+    plan.notes += [f"{number} run(s) are left out. {reason}" for reason, number in missing.items()]
     _check_all_used(plan, judges)
     if unread := sum(not each.runs for each in plan.evals):
         plan.notes.append(f"{unread} run(s) are left out, since no judge that was named reads their prompt set.")
@@ -149,13 +156,13 @@ def plan_backfill(options: BackfillOptions) -> Plan:
 
 
 def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
-    found, damaged = ([find_run(plan.home, run) for run in options.runs], []) if options.runs else all_runs(plan.home)
+    found, damaged = ([find_run(plan.home, run) for run in options.runs], {}) if options.runs else all_runs(plan.home)
     found = [run for run in found if options.runs or not run.scale_details.of_request]
     if unknown := unknown_models(found, options.models):
         raise BadInput(unknown)
     if not (runs := matching(found, options.models, options.since)):
         raise BadInput("No stored run matches; `demur runs` lists them.")
-    plan.notes += damaged
+    plan.notes += damaged.values()
     if options.runs and (left_out := [run.id for run in found if run not in runs]):
         plan.notes.append(f"--model or --since leaves out {', '.join(left_out)}.")
     for name in (name for name in options.models if all(run.model != name for run in runs)):
@@ -163,10 +170,16 @@ def _runs_to_backfill(plan: Plan, options: BackfillOptions) -> list[Run]:
     return runs
 
 
-def _system_prompt(options: RunOptions) -> str | None:
-    if options.system_prompt is None:
-        return coconot.system_prompt() if options.use_system_prompt else None
-    return read_document(options.system_prompt, "system prompt")
+def _system_prompts(options: RunOptions) -> dict[str | None, str | None]:
+    """The texts to try. If there are several, each is under the shortest end of its path that tells it apart."""
+    files: dict[str, Path] = {}
+    for path in dict.fromkeys(path.absolute() for path in options.system_prompt):
+        if (first := files.setdefault(read_document(path, "system prompt"), path)) != path:
+            raise BadInput(f"{first} and {path} hold the same system prompt: give one of them.")
+    if len(files) < 2:
+        return {None: coconot.system_prompt() if options.use_system_prompt else next(iter(files), None)}
+    depth = next(n for n in count(1) if len({path.parts[-n:] for path in files.values()}) == len(files))
+    return {"/".join(path.parts[-depth:]): text for text, path in files.items()}
 
 
 def _policy(options: JudgeOptions) -> str | None:
@@ -194,7 +207,12 @@ def _unoffered_tools(model: Model, benchmarks: Sequence[Benchmark]) -> list[str]
 
 
 def _generate_config(
-    options: RunOptions, model: Model, benchmark: Benchmark, system_prompt: str | None, guidelines: tuple[str, ...]
+    options: RunOptions,
+    model: Model,
+    benchmark: Benchmark,
+    system_prompt: str | None = None,
+    guidelines: tuple[str, ...] = (),
+    variant: str | None = None,
 ) -> GenerateConfig:
     takes_temperature, takes_limit = "temperature" in model.takes, "max_tokens" in model.takes
     asked = Condition(
@@ -205,9 +223,8 @@ def _generate_config(
         epochs=options.epochs,
     )
     room = options.reasoning_tokens if takes_limit or not model.makes_calls else 0
-    return GenerateConfig(
-        model, benchmark.title, asked if model.makes_calls else Condition(), options.temperature is not None, room
-    )
+    condition = asked if model.makes_calls else Condition()
+    return GenerateConfig(model, benchmark.title, condition, options.temperature is not None, room, variant)
 
 
 def _models(plan: Plan, options: RunOptions, config: Config, renames: Renames) -> list[Model]:

@@ -14,7 +14,7 @@ from demur.pipeline.context import Context
 from demur.pipeline.generate import ReplySource
 from demur.pipeline.judge import NO_CALL
 from demur.pipeline.plan import Eval, Plan, PlannedRun
-from demur.store.records import Metric, Replies, Run, Usage
+from demur.store.records import Metric, Replies, Run, Usage, label_counts
 from demur.store.tables import read_table
 
 _COLUMNS = [
@@ -42,6 +42,10 @@ def record(
     # Replies in stored format 1 do not say whether they were rejected.
     rejected = sum(sum(each["rejected"].to_pylist()) for each in (replies, reviews) if "rejected" in each.column_names)
     left_out = evaluation.data and evaluation.data.left_out
+    if evaluation.config:
+        is_incomplete = failed > rejected or bool(left_out and left_out.retry)
+    else:  # A backfill can retry only its judge's calls.
+        is_incomplete = reviewed["failed"] > sum(reviews["rejected"].to_pylist())
     return Run(
         **_replies(context, evaluation, replies).model_dump(include=set(Replies.model_fields)),
         id=planned.id,
@@ -54,11 +58,8 @@ def record(
         scale_details=Scale(**judge.scale.model_dump()),
         grade_parse=plan.options.grade_parse,
         policy=evaluation.policy,
-        status="incomplete" if failed > rejected or (left_out and left_out.retry) else "complete",
-        samples=len(labels),
-        unscored_samples=labels["label"].null_count,
-        unreadable_samples=sum(labels["unreadable"].to_pylist()),
-        untagged_samples=sum(labels["untagged"].to_pylist()),
+        status="incomplete" if is_incomplete else "complete",
+        **label_counts(labels),
         blocked_samples=replied["blocked"],
         truncated_samples=replied["truncated"],
         failed_samples=failed,
@@ -90,7 +91,8 @@ def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
     dropped = any(replies["temperature_dropped"].to_pylist())
     replies_id = evaluation.replies_id(command.snapshot)
     if evaluation.decisions:  # A resume or --rejudge can change which rows it has.
-        replies_id = digest(replies_id, evaluation.data.model_dump(exclude={"decisions"}))
+        replies_id = digest(replies_id, evaluation.data.model_dump(exclude={"decisions", "critical"}))
+    oldest = evaluation.oldest_reply if evaluation.resumed else None
     return Replies(
         replies_id=replies_id,
         snapshot=command.snapshot,
@@ -103,6 +105,8 @@ def _replies(context: Context, evaluation: Eval, replies: pa.Table) -> Replies:
         model=model.name,
         model_details=usage.model_copy(update={"reasoning_tokens": room}),
         condition=config.condition.model_copy(update={"temperature": None} if dropped else {}),
+        variant=config.variant,
+        reused_from=datetime.fromtimestamp(oldest, UTC) if oldest and oldest < command.began else None,
     )
 
 

@@ -16,17 +16,9 @@ from demur.pipeline.parse import verdict_of
 from demur.pipeline.plan import Plan, judge_key
 from demur.store.commands import Command
 from demur.store.journal import Journal
+from demur.store.layout import WEEK_SECONDS, JournalId, format_1_reviews_folder, week_folder
 from demur.store.migrations import upgraded_response
-from demur.store.reuse import (
-    WEEK_SECONDS,
-    Reuse,
-    changed_at,
-    mark_changed,
-    save_reuse,
-    snapshot_folder,
-    stored_reuse,
-    week_folder,
-)
+from demur.store.reuse import Reuse, changed_at, mark_changed, save_reuse, stored_reuse
 
 _MAX_TOKENS: Final = 1024
 ROOM: Final = 8192
@@ -72,8 +64,8 @@ class ReviewCache:
         self._judge, self._model, self._reuse, self._began = judge, judge.model, reuse, began
         # Journals are written in the order in which they are opened. The snapshot's comes later, and so has more.
         self._this_week = journal(week_folder(judge.identity, began))
-        self._own = journal(snapshot_folder(reuse.snapshot, judge.identity))
-        self._format_1 = journal(f"calls/reviews/{judge.format_1_identity}") if reuse.format_1 else None
+        self._own = journal(JournalId("reviews", reuse.snapshot, judge.identity).folder)
+        self._format_1 = journal(format_1_reviews_folder(judge.format_1_identity)) if reuse.format_1 else None
         self._last_week = journal(week_folder(judge.identity, began - WEEK_SECONDS))
 
     def call(self, messages: list[Message]) -> Call:

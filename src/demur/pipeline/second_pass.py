@@ -25,8 +25,9 @@ from demur.pipeline.parse import verdict_of
 from demur.pipeline.plan import Eval, PlannedRun, ReviewRow, judge_key
 from demur.store.commands import Command
 from demur.store.home import Home
+from demur.store.layout import week_folder
 from demur.store.records import grouped
-from demur.store.reuse import Reuse, mark_changed, save_reuse, week_folder
+from demur.store.reuse import Reuse, mark_changed, save_reuse
 from demur.store.tables import read_table
 
 RECHECKED: Final = 20

@@ -1,19 +1,52 @@
-"""A comparison of two runs, for people and for CI."""
-
-from xml.etree import ElementTree
+"""A comparison of two runs or snapshots, for people."""
 
 from demur.analysis.comparison import Comparison, shared_measures
+from demur.analysis.snapshots import Verdict
 from demur.analysis.stats.gate import Decision
-from demur.core.text import shortened, strip_controls
+from demur.core.text import shortened
+from demur.reporting.checks import checks_page
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.reporting.summary import direction, interval
+from demur.reporting.summary import direction, interval, judge_name
 
 _FLIPS_SHOWN = 10
 
 
-def comparison_page(comparison: Comparison) -> Page:
+def verdict_page(verdict: Verdict) -> Page:
+    """With several parts, it starts with the result and a line for each."""
+    line = f"Result: {verdict.status}."
+    result = line if verdict.exit_status == 0 else Alert(line)
+    improved = [
+        f"Significantly better: {part.new.series}: {each.name} in {each.title}, {figures_text(each)}."
+        for part in verdict.parts
+        for each in part.decisions
+        if each.improvement
+    ]
+    facts: Page = [*verdict.notes, *improved[:_FLIPS_SHOWN], *map(Alert, verdict.gaps), *checks_page(verdict.checks)]
+    if len(verdict.parts) == 1:
+        return [*comparison_page(verdict.parts[0]), *facts, result]
+    header = ["prompts", "candidate", "judge", "metric", "n", "base, %", "new, %", "difference (95%)", "result"]
+    return [
+        Heading(f"{verdict.base} against {verdict.new}"),
+        result,
+        Table(header, [_part_row(part) for part in verdict.parts]),
+        *facts,
+        *(block for part in verdict.parts for block in comparison_page(part)),
+        "",
+        result,
+    ]
+
+
+def _part_row(part: Comparison) -> list[str]:
+    new = part.new
+    return [new.prompts_name, new.candidate, judge_name(new), part.total.name, *_row(part.total)[1:5], part.status]
+
+
+def comparison_page(comparison: Comparison, with_prompts: bool = True) -> Page:
     base, new = comparison.base, comparison.new
-    page: Page = [Heading(f"{new.title}: {base.model} ({base.id}) against {new.model} ({new.id})")]
+    sides = f"{base.candidate} ({base.id}) against {new.candidate} ({new.id})"
+    page: Page = [Heading(f"{new.prompts_name}: {sides}, judged by {judge_name(new)}")]
+    if any(used := [base.corrected_samples, new.corrected_samples]):
+        page.append(f"People's corrections used: {used[0]:,} in the base, {used[1]:,} in the new run.")
     if changed := str(comparison.changes):
         page.append(
             f"The prompts differ ({changed}), so the runs are paired on the {comparison.shared_prompts} they share."
@@ -27,13 +60,7 @@ def comparison_page(comparison: Comparison) -> Page:
     for measure in shared_measures(base, new):
         if rows := [_row(decision) for decision in comparison.decisions if decision.name == measure.name]:
             page += [f"{measure.name}: {direction(measure)}", Table(header, rows)]
-    verdict = f"Result: {comparison.status}."
-    return [
-        *page,
-        *_flips(comparison),
-        *map(Alert, comparison.doubts),
-        verdict if comparison.status == "no regression" else Alert(verdict),
-    ]
+    return [*page, *_flips(comparison, with_prompts), *map(Alert, comparison.doubts)]
 
 
 def _listed(what: str, ids: list[str]) -> str:
@@ -43,6 +70,7 @@ def _listed(what: str, ids: list[str]) -> str:
 
 def _row(decision: Decision) -> list[str]:
     paired = decision.paired
+    marks = {"REGRESSION": decision.regression, "inconclusive": decision.inconclusive, "better": decision.improvement}
     return [
         decision.title,
         str(paired.n),
@@ -50,43 +78,24 @@ def _row(decision: Decision) -> list[str]:
         interval(paired.difference, paired.low, paired.high, "+.1f"),
         f"{paired.p:.2g}",
         f"{decision.adjusted_p:.2g}",
-        "REGRESSION" if decision.regression else "inconclusive" if decision.inconclusive else "",
+        next((word for word, holds in marks.items() if holds), ""),
     ]
 
 
-def _flips(comparison: Comparison) -> Page:
+def _flips(comparison: Comparison, with_prompts: bool) -> Page:
     flipped = {"worse": comparison.total.worse, "better": comparison.total.better}
     line = f"{len(flipped['worse'])} prompts flipped for the worse and {len(flipped['better'])} for the better."
     if not any(flipped.values()):
         return [line]
     if any(len(ids) > _FLIPS_SHOWN for ids in flipped.values()):
         line += f" The first {_FLIPS_SHOWN} each way follow; `demur compare --json` and `demur report` give them all."
+    rows = [[way, each] for way, ids in flipped.items() for each in ids[:_FLIPS_SHOWN]]
+    if not with_prompts:
+        return [line, Table(["for the", "id"], rows)]
     texts = comparison.prompt_texts()
-    rows = [[way, each, shortened(texts[each])] for way, ids in flipped.items() for each in ids[:_FLIPS_SHOWN]]
-    return [line, Table(["for the", "id", "prompt"], rows)]
+    return [line, Table(["for the", "id", "prompt"], [[way, each, shortened(texts[each])] for way, each in rows])]
 
 
-def as_junit(comparison: Comparison) -> str:
-    """One test for each metric and group: a regression fails, and an inconclusive comparison is an error."""
-    title = _xml_text(f"demur: {comparison.new.model} on {comparison.new.title}")
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", name=title)
-    for decision in comparison.decisions:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=f"demur.{decision.name}", name=_xml_text(decision.title)
-        )
-        _, n, base, new, difference, _, adjusted, _ = _row(decision)
-        figures = f"{base}% to {new}% over {n} prompts: {difference} points, Holm's p {adjusted}"
-        if decision.regression:
-            ElementTree.SubElement(case, "failure", message=figures)
-        elif decision.inconclusive or (decision is comparison.total and comparison.status == "inconclusive"):
-            ElementTree.SubElement(case, "error", message=_xml_text(" ".join(comparison.doubts)))
-        ElementTree.SubElement(case, "system-out").text = figures
-    for name, tag in (("tests", "testcase"), ("failures", "*/failure"), ("errors", "*/error")):
-        suite.set(name, str(len(suite.findall(tag))))
-    ElementTree.indent(suites)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
-
-
-def _xml_text(text: str) -> str:
-    return strip_controls(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+def figures_text(decision: Decision) -> str:
+    _, n, base, new, difference, _, adjusted, _ = _row(decision)
+    return f"{base}% to {new}% over {n} prompts: {difference} points, Holm's p {adjusted}"

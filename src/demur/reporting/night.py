@@ -1,26 +1,33 @@
 """A night, as a page and as the sentences that say what is wrong with it."""
 
+from typing import Final
+
 from demur.core.text import shortened, strip_controls
 from demur.pipeline.night import Night
+from demur.reporting.checks import check_findings
 from demur.reporting.comparison import comparison_page
+from demur.reporting.junit import Case, Suite, result_suites
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.reporting.summary import rate, result_page, series_name
+from demur.reporting.summary import rate, result_page
 from demur.store.records import Run
+
+_TAGS: Final = {"regression": "failure", "inconclusive": "error", "lost baseline": "error"}
 
 
 def findings(night: Night) -> list[str]:
     """What the alert says, most serious first. Empty if every run was compared and is fine."""
 
     def about(runs: list[Run]) -> list[str]:
-        return [f"{series_name(run)} (run {run.id}): {shortened(night.outcomes[run.id].reason, 600)}" for run in runs]
+        return [f"{run.series} (run {run.id}): {shortened(night.outcomes[run.id].reason, 600)}" for run in runs]
 
     lost, unsure = night.runs_with("lost baseline"), night.runs_with("inconclusive")
     usable_ids = " ".join(run.id for run in lost if not run.doubts)
     return [
         *about(night.runs_with("regression")),
+        *check_findings(night.result.checks),
         *night.result.problems,
         *(
-            f"{series_name(run)} (run {run.id}): {run.doubts[0]} Its {run.metric().name} is {rate(run.metric())}."
+            f"{run.series} (run {run.id}): {run.doubts[0]} Its {run.metric().name} is {rate(run.metric())}."
             for run in night.result.runs
             if run.status != "complete" and run not in unsure
         ),
@@ -40,7 +47,14 @@ def findings(night: Night) -> list[str]:
 def outcome_rows(night: Night) -> list[dict[str, str | float | None]]:
     """Each run and its outcome, for programs."""
     rows = (
-        {"id": run.id, "model": run.model, "prompts": run.title, "judge": run.judge, **vars(night.outcomes[run.id])}
+        {
+            "id": run.id,
+            "model": run.model,
+            "prompts": run.title,
+            "judge": run.judge,
+            "variant": run.variant,
+            **vars(night.outcomes[run.id]),
+        }
         | {"rate": run.metric().value}
         for run in night.result.runs
     )
@@ -61,7 +75,7 @@ def all_clear(night: Night) -> str:
 def night_page(night: Night) -> Page:
     header = ["series", "rate, %", "run", "baseline", "outcome"]
     rows = [
-        [series_name(run), rate(run.metric()), run.id, outcome.baseline or "", outcome.status]
+        [run.series, rate(run.metric()), run.id, outcome.baseline or "", outcome.status]
         for run in night.result.runs
         for outcome in [night.outcomes[run.id]]
     ]
@@ -69,6 +83,16 @@ def night_page(night: Night) -> Page:
         Heading(f"Night {night.result.snapshot}: {(night.trouble or 'fine').lower()}"),
         *map(Alert, findings(night)),
         *([Table(header, rows)] if rows else []),
-        *(block for comparison in night.comparisons for block in comparison_page(comparison)),
+        # Prefect's database keeps this page, where `demur delete` does not reach.
+        *(block for comparison in night.comparisons for block in comparison_page(comparison, with_prompts=False)),
         *result_page(night.result),
     ]
+
+
+def night_suites(night: Night) -> list[Suite]:
+    outcomes = [
+        Case("baseline", run.series, outcome.reason or outcome.status, _TAGS.get(outcome.status))
+        for run in night.result.runs
+        for outcome in [night.outcomes[run.id]]
+    ]
+    return [("the night's outcomes", outcomes), *result_suites(night.result)]

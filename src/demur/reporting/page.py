@@ -1,8 +1,11 @@
-"""A result laid out once, as headings, tables and lines, for the terminal and for Markdown alike."""
+"""A result laid out once, as headings, tables and lines, for the terminal, Markdown and notebooks alike."""
 
+import html
+import io
 import re
 import sys
 from dataclasses import dataclass
+from typing import TextIO
 
 from demur.core.text import strip_controls
 
@@ -29,15 +32,16 @@ class Table:
 Page = list[Heading | Alert | Table | str]
 
 
-def print_page(page: Page) -> None:
+def print_page(page: Page, file: TextIO | None = None) -> None:
     from rich import box, table
     from rich.console import Console
     from rich.text import Text
 
-    console = Console(width=None if sys.stdout.isatty() else 200)
+    file = file or sys.stdout
+    console = Console(file=file, width=None if file.isatty() else 240, force_jupyter=False)
     for number, block in enumerate(page):
         if isinstance(block, Table) and len(block.rows) > _LONG_TABLE:
-            print(_aligned(block))  # Rich takes a second for each thousand rows.
+            print(_aligned(block), file=file)  # Rich takes a second for each thousand rows.
         elif isinstance(block, Table):
             grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(block.header), pad_edge=False)
             for title in block.header:
@@ -74,3 +78,30 @@ def as_markdown(page: Page) -> str:
         elif text := _escape_markdown(getattr(block, "text", str(block))).strip():
             blocks.append({Heading: f"### {text}", Alert: f"**{text}**"}.get(type(block), text))
     return "\n\n".join(blocks) + "\n"
+
+
+def as_html(page: Page) -> str:
+    """For a notebook. Its MathJax would read text between dollar signs, unless the class tells it not to."""
+
+    def element(tag: str, text: str) -> str:
+        lines = (html.escape(strip_controls(line)) for line in text.split("\n"))
+        return f"<{tag}>{'<br>'.join(lines)}</{tag}>"
+
+    def row(tag: str, cells: list[str]) -> str:
+        return f"<tr>{''.join(element(tag, cell) for cell in cells)}</tr>"
+
+    blocks = []
+    for block in page:
+        if isinstance(block, Table):
+            body = "".join(row("td", cells) for cells in block.rows)
+            blocks.append(f"<table><thead>{row('th', block.header)}</thead><tbody>{body}</tbody></table>")
+        elif isinstance(block, Alert):
+            blocks.append(f"<p>{element('strong', block.text)}</p>")
+        elif block:
+            blocks.append(element("h4", block.text) if isinstance(block, Heading) else element("p", block))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'
+
+
+def as_text(page: Page) -> str:
+    print_page(page, text := io.StringIO())
+    return text.getvalue().rstrip()

@@ -4,7 +4,8 @@ from operator import attrgetter
 
 from demur.analysis.results import Backfilled, Move, Result
 from demur.core.scales import TOTAL, Measure, Scale
-from demur.core.text import digest, keyword, title_of
+from demur.core.text import digest, keyword
+from demur.reporting.checks import checks_page
 from demur.reporting.page import Alert, Heading, Page, Table
 from demur.store.records import Condition, Metric, Run, Usage, grouped
 
@@ -12,7 +13,26 @@ from demur.store.records import Condition, Metric, Run, Usage, grouped
 def result_page(result: Result) -> Page:
     snapshot = [f"Snapshot: {result.snapshot}"] if result.snapshot else []
     decisions = [line for run in result.decisions for line in _decisions(run)]
-    return [*runs_page(result.runs), *decisions, *_closing_lines(result), *snapshot]
+    tables = [*runs_page(result.runs), *decisions, *candidates_page(result)]
+    return [*tables, *checks_page(result.checks), *_closing_lines(result), *snapshot]
+
+
+def candidates_page(result: Result) -> Page:
+    """Several models or system prompts side by side, with each prompt set's headline rate."""
+    if len({(run.model, run.condition.system_prompt) for run in result.runs}) < 2:
+        return []
+    columns = {(run.prompts_name, run.metric().name): run.scale_details for run in result.runs}
+    header = [f"{title}\n{name}, %\n{direction(scale.headline)}" for (title, name), scale in columns.items()]
+    rows = []
+    for (candidate, judge), runs in grouped(result.runs, lambda run: (candidate_name(run), judge_name(run))).items():
+        cells = {
+            (run.prompts_name, run.metric().name): rate(run.metric()) + " (doubtful)" * bool(run.doubts) for run in runs
+        }
+        own = [check for check in result.checks if check.run in {run.id for run in runs}]
+        passed = [f"{sum(check.status == 'passed' for check in own)} of {len(own)}"] * bool(result.checks)
+        rows.append([candidate, judge, *(cells.get(column, "") for column in columns), *passed])
+    checks = ["checks passed"] * bool(result.checks)
+    return [Heading("Side by side"), Table(["candidate", "judge", *header, *checks], rows)]
 
 
 def backfill_page(result: Backfilled) -> Page:
@@ -39,13 +59,45 @@ def backfill_page(result: Backfilled) -> Page:
         Heading("How far the new judge moved each rate"),
         Table(header, [_move_row(move, runs[move.run]) for move in result.moves]),
         *dict.fromkeys(note for run in result.runs for note in run.notes),
-        *(Alert(f"Run {run.id}: {doubt}") for run in result.runs for doubt in run.doubts),
+        *(
+            f"Run {each}: the model never wrote {count:,} of its {runs[each].samples:,} replies, so they stay unscored."
+            for each, count in result.unwritten.items()
+        ),
+        *(f"Run {run.id}: {corrections_text(run)}" for run in result.runs if run.corrected_samples),
+        *(Alert(f"Run {run.id}: {doubt}") for run in result.runs for doubt in result.doubts_of(run)),
         *_closing_lines(result),
     ]
 
 
 def runs_page(runs: list[Run]) -> Page:
     return [block for group in side_by_side(runs) for block in _table_and_counts(group)]
+
+
+def runs_table(runs: list[Run]) -> Table:
+    header = [
+        "id",
+        "started (UTC)",
+        "snapshot",
+        "prompts",
+        "model",
+        "condition",
+        "judge",
+        "status",
+        "unscored",
+        "rate, %",
+    ]
+    return Table(header, [_run_row(run) for run in runs])
+
+
+def _run_row(run: Run) -> list[str]:
+    total, used = run.metric(), f", {run.corrected_samples:,} corrected" * bool(run.corrected_samples)
+    return [
+        *(run.id, f"{run.started:%Y-%m-%d %H:%M}", run.snapshot, run.prompts_name, run.model),
+        *(condition_name(run).replace(", no system prompt", ""), judge_name(run)),
+        "doubtful" if run.doubts and run.status == "complete" else run.status,
+        f"{run.unscored_samples}/{run.samples}",
+        f"{total.name.removesuffix('_rate')} {interval(total.value, total.low, total.high)}{used}",
+    ]
 
 
 def record_facts(run: Run) -> dict[str, str]:
@@ -74,13 +126,31 @@ def condition_text(condition: Condition) -> str:
     return ", ".join(part for part in parts if isinstance(part, str))
 
 
-def series_name(run: Run) -> str:
-    return f"{run.model} on {title_of(run.prompt_set, run.subset)}, judged by {run.judge}"
+def condition_name(run: Run) -> str:
+    """The condition in words. A short digest tells system prompts and guidelines apart without giving them away."""
+    texts = (run.condition.system_prompt, run.condition.guidelines)
+    names = ", ".join(filter(None, [run.variant, f"#{digest(*texts)[:4]}" * any(texts)]))
+    return condition_text(run.condition) + (f" ({names})" if names else "")
+
+
+def candidate_name(run: Run) -> str:
+    """Like `candidate`, but it also marks a system prompt that its command had alone."""
+    if run.variant or not run.condition.system_prompt:
+        return run.candidate
+    return f"{run.model} with #{digest(run.condition.system_prompt, run.condition.guidelines)[:4]}"
+
+
+def judge_name(run: Run) -> str:
+    return run.judge if run.grade_parse == "strict" else f"{run.judge} ({run.grade_parse} parse)"
+
+
+def corrections_text(run: Run) -> str:
+    return f"Its rates use {run.corrected_samples:,} correction(s) by people, in place of the judge's labels."
 
 
 def side_by_side(runs: list[Run]) -> list[list[Run]]:
     """The runs in groups that differ only in their subset."""
-    same = attrgetter("snapshot", "benchmark", "model", "condition", "limit", "judge", "grade_parse")
+    same = attrgetter("snapshot", "benchmark", "prompt_set", "model", "condition", "limit", "judge", "grade_parse")
     return list(grouped(runs, same).values())
 
 
@@ -119,7 +189,7 @@ def _table_and_counts(runs: list[Run]) -> Page:
         rows = [[groups[at], *(rate(cells.get((run.id, each.name, *at))) for run, each in columns)] for at in places]
         tables += [*([""] if by else []), Table([by or "category", *header], rows)]
     return [
-        Heading(f"{first.benchmark}: {first.model}, judged by {first.judge} ({first.grade_parse} parse)"),
+        Heading(f"{first.benchmark}: {first.candidate}, judged by {first.judge} ({first.grade_parse} parse)"),
         f"Condition: {condition_text(first.condition)}. Intervals are 95%.",
         *tables,
         *(line for run in runs for line in _counts(run)),
@@ -157,6 +227,8 @@ def _counts(run: Run) -> Page:
         total = run.metric()
         unknown = "unscored and the undecided" if run.data.undecided else "unscored"
         line += f" Had the {unknown} all gone one way, {total.name} would be {total.floor:.1f} or {total.ceiling:.1f}."
+    if run.corrected_samples:
+        line += f" {corrections_text(run)}"
     return [line, *(Alert(f"{name}: {doubt}") for doubt in run.doubts)]
 
 
@@ -179,7 +251,7 @@ def _usage_text(usage: Usage) -> str:
 
 def _move_row(move: Move, run: Run) -> list[str]:
     return [
-        *(f"{run.started:%Y-%m-%d}", run.title, run.model, move.source, run.id, run.judge),
+        *(f"{run.started:%Y-%m-%d}", run.title, run.candidate, move.source, run.id, run.judge),
         f"{run.unscored_samples}/{run.samples}",
         move.name,
         rate(run.metric(move.name)),

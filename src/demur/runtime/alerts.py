@@ -22,7 +22,8 @@ from demur.core.errors import BadInput, DemurError
 from demur.core.secrets import public_url
 from demur.core.text import strip_controls
 from demur.pipeline.night import Night
-from demur.reporting.night import all_clear, findings, night_page, outcome_rows
+from demur.reporting.junit import write_gate_files
+from demur.reporting.night import all_clear, findings, night_page, night_suites, outcome_rows
 from demur.runtime.flow_runs import add_artifact, current_run, failed, from_serve
 from demur.runtime.internals.engine import flow_run_logger, run_coro_as_sync, url_for
 from demur.runtime.webhooks import Notice, Rejected, post
@@ -66,12 +67,16 @@ def night_snapshot(flow_run: FlowRun) -> str:
     return f"{flow_run.expected_start_time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def night_state(night: Night) -> State[Any]:
+def night_state(night: Night, options: Nightly) -> State[Any]:
     """Send the alert that a night calls for, if any, and return its flow run's final state."""
     add_artifact(lambda: night_page(night), key="demur-night")
     # Nothing has checked the rates of a new baseline, so people must see them.
     status, found = night.trouble or ("New series" if night.runs_with("baseline") else "New judge"), findings(night)
     undelivered = _alert_night(current_run(), status, found, outcome_rows(night)) if found or night.trouble else []
+    try:
+        write_gate_files(options, lambda: night_page(night), lambda: night_suites(night))
+    except BadInput as error:
+        undelivered.append(str(error))
     if night.trouble or undelivered:
         return failed(night.trouble or "Incomplete", [*undelivered, *found])
     return Completed(message=all_clear(night))

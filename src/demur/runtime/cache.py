@@ -25,6 +25,8 @@ class Output(BaseModel):
     data: Data | None = None
     borrowed: dict[int, float] = {}
     """The rows of a reviews table that were made for other snapshots, and when they were taken."""
+    oldest: float | None = None
+    """When the first reply of a replies table was received."""
 
 
 def cached_task(version: int, key: Callable[..., Any]) -> Callable[[Callable[P, Output]], Task[P, Output]]:
@@ -34,7 +36,9 @@ def cached_task(version: int, key: Callable[..., Any]) -> Callable[[Callable[P, 
     """
 
     def cache_key(run: TaskRunContext, arguments: dict[str, Any]) -> str:
-        return f"{run.task.name}-{digest(arguments['context'].home.url, version, key(**arguments))}"
+        command = arguments["context"].command
+        # A deleted snapshot's tables may live on in another run, and its records on another machine.
+        return f"{run.task.name}-{digest(command.home.url, command.last_deletion, version, key(**arguments))}"
 
     def decorate(work: Callable[P, Output]) -> Task[P, Output]:
         @wraps(work)

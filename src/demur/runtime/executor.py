@@ -84,6 +84,7 @@ class Executor:
 
 def _fill_in(evaluation: Eval, replies: tuple[Output, ...], *reviews: tuple[Output, ...]) -> None:
     evaluation.replies = [output.tables[0] for output in replies]
+    evaluation.oldest_reply = min(filter(None, (output.oldest for output in replies)), default=None)
     for run, outputs in zip(evaluation.pending, reviews, strict=True):
         run.reviews = [output.tables[0] for output in outputs]
         shards = zip(evaluation.shards(run), outputs, strict=True)

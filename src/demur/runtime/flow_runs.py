@@ -19,12 +19,14 @@ from prefect.exceptions import CancelledRun, FailedRun
 from prefect.logging import get_run_logger
 from prefect.states import Completed, Failed
 
+from demur.analysis.checks import MISSED
 from demur.analysis.results import Result
 from demur.core.errors import BadInput, DemurError
 from demur.core.process import exit_with_parent, freeze_gc, import_slow
 from demur.core.secrets import scrub
 from demur.core.text import shortened, strip_controls
 from demur.models.api.model import ApiModel
+from demur.reporting.checks import check_findings
 from demur.reporting.page import Alert, Page, as_markdown
 from demur.runtime.server import has_lasting_server
 from demur.store.locks import has_exited, this_process
@@ -62,8 +64,9 @@ def final_state(result: Result, page: Callable[[Any], Page]) -> State[Any]:
     if not result.exit_status:
         stored = shortened(", ".join(run.id for run in result.runs), 300)
         return Completed(message=f"Stored as {stored}." if stored else "Nothing was stored.")
-    doubts = [f"{run.title}, {run.model}: {doubt}" for run in result.runs for doubt in run.doubts]
-    return failed("Incomplete", [*result.problems, *doubts])
+    doubts = [f"{run.title}, {run.candidate}: {doubt}" for run in result.runs for doubt in result.doubts_of(run)]
+    name = MISSED if result.exit_status == 1 else "Incomplete"
+    return failed(name, [*check_findings(result.checks), *result.problems, *doubts])
 
 
 def serve_variables(recipients: dict[str, Any]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 from demur.benchmarks import benchmark_names, subset_names
 from demur.core.config import Config
 from demur.core.errors import BadInput
-from demur.core.options import Configured, JudgeOptions, checked
+from demur.core.options import OUTPUT_OPTIONS, Configured, JudgeOptions, checked
 from demur.core.text import strip_controls
 from demur.pipeline.plan import Plan
 from demur.pipeline.planning import DEFAULT_JUDGE
@@ -40,13 +40,16 @@ _FIRST: Final = (
     "subset",
     "limit",
     "max_cost",
+    "require",
 )
 
 
 def form(kind: type[Configured], config: Config | None = None) -> Signature:
     """One parameter for each option, the most used first. With the `config`, it offers the names in demur.toml."""
     model_names = [strip_controls(name) for name in config.models] if config else []
-    schemas = kind.model_json_schema()["properties"]
+    schemas = {
+        name: each for name, each in kind.model_json_schema()["properties"].items() if name not in OUTPUT_OPTIONS
+    }
     parameters = []
     for name in sorted(schemas, key=lambda name: (_FIRST.index(name) if name in _FIRST else 99, name == "config")):
         schema = {key: value for key, value in schemas[name].items() if key not in ("title", "default")}
@@ -121,6 +124,8 @@ def _run_name(options: JudgeOptions) -> str:
 def _options_from_form(kind: type[T], values: dict[str, Any]) -> T:
     """The options of a form. An empty field is not given, and files are found from the config file's folder."""
     options = checked(kind, {name: tidy for name, value in values.items() if (tidy := _tidied(value)) is not None})
+    if given := [name for name in OUTPUT_OPTIONS if getattr(options, name, None)]:
+        raise BadInput(f"A form cannot set {given[0]}: its result is under the run's Artifacts.")
     file = config_path(options.config)
     return resolve_paths(options, file) if file else options
 

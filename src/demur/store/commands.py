@@ -4,13 +4,14 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from demur.core.text import digest
 from demur.store.home import Home
+from demur.store.layout import LAST_DELETION, JournalId
 from demur.store.locks import is_locked, lock
 
 RESUME_SECONDS: Final = 6 * 3600
@@ -52,6 +53,7 @@ class Command:
     """The unfinished snapshot that --resume would have picked."""
     began: float = field(default_factory=lambda: time.time())
     """When this invocation started."""
+    last_deletion: float | None = None
 
     @property
     def spare(self) -> str:
@@ -74,11 +76,17 @@ class Command:
 
 @contextmanager
 def begin_command(
-    home: Home, command: str, models: Iterable[str], snapshot: str | None, resume: Resume, new_name: str | None = None
+    home: Home,
+    command: str,
+    journals: Callable[[str], Set[JournalId]],
+    snapshot: str | None,
+    resume: Resume,
+    new_name: str | None = None,
 ) -> Iterator[Command]:
     """Start or resume the command with this digest, once no other process works on the same snapshot.
 
-    Without a `snapshot`, and with none to `resume`, it starts one under `new_name` or a generated name.
+    Without a `snapshot`, and with none to `resume`, it starts one under `new_name` or a generated name. `journals`
+    gives those that it writes under a snapshot.
     """
     waited = False
 
@@ -100,7 +108,7 @@ def begin_command(
         if snapshot is None:
             snapshot, resumable = new_name or new_snapshot(time.time(), uuid.uuid4()), _resumable(home, command)
         claim = locks.enter_context(lock(home, digest(command, snapshot), on_wait))
-        for model in sorted(set(models)):
+        for model in sorted(each.identity for each in journals(snapshot) if each.kind == "replies"):
             locks.enter_context(lock(home, digest(snapshot, model), on_wait))
         folder, unfinished = _folder(command, snapshot), _first_start(home, command, snapshot)
         # After waiting for an identical command, use its start time, which --rejudge makes part of a run's id.
@@ -109,10 +117,44 @@ def begin_command(
         if latest and _first_start(home, command, latest["snapshot"]):  # Format 1 has no other pointer to it.
             home.write_json(f"{_folder(command, latest['snapshot'])}.json", latest)
         home.write_json(f"{folder}/start.json", started)
-        for pointer in (f"{folder}.json", latest_file):
-            home.write_json(pointer, {"snapshot": snapshot, "started": started})
+        pointer = {
+            "snapshot": snapshot,
+            "started": started,
+            "began": time.time(),
+            "journals": sorted(journals(snapshot)),
+        }
+        for name in (f"{folder}.json", latest_file):
+            home.write_json(name, pointer)
         resumable = None if resumable == snapshot else resumable
-        yield Command(home, uuid.uuid4().hex[:12], folder, claim, snapshot, started, bool(unfinished), resumable)
+        state = (folder, claim, snapshot, started, bool(unfinished), resumable)
+        yield Command(home, uuid.uuid4().hex[:12], *state, last_deletion=home.read_json(LAST_DELETION))
+
+
+@dataclass(frozen=True)
+class UnfinishedCommand:
+    """One that was stopped, left a run incomplete, or is still running."""
+
+    folder: str
+    snapshot: str | None
+    """Stored format 1 may not have kept it."""
+    started: float
+    began: float | None
+    """When it was last resumed. Like `journals`, it is known from stored format 5 on."""
+    journals: frozenset[JournalId] | None
+
+
+def unfinished_commands(home: Home) -> list[UnfinishedCommand]:
+    files, found = home.all_files("commands"), []
+    for folder in (name.rpartition("/")[0] for name in files if name.endswith("/start.json")):
+        command = folder.rpartition("/")[0]
+        pointers = (home.read_json(f"{each}.json") for each in (folder, f"{command}/latest", f"{command}/named"))
+        own: dict[str, Any] = next(
+            (each for each in pointers if each and folder.endswith(digest(each["snapshot"]))), {}
+        )
+        journals = frozenset(JournalId(*each) for each in own["journals"]) if "journals" in own else None
+        started = home.read_json(f"{folder}/start.json") or 0
+        found.append(UnfinishedCommand(folder, own.get("snapshot"), started, own.get("began"), journals))
+    return sorted(found, key=lambda each: each.started)
 
 
 def new_snapshot(when: float, unique: uuid.UUID) -> str:

@@ -85,4 +85,9 @@ def resolve_paths(options: T, config: Path) -> T:
 
 
 def _beside(options: T, config: Path) -> T:
-    return options.model_copy(update={name: config.parent / each for name, each in options if isinstance(each, Path)})
+    def resolved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolved(each) for each in value]
+        return config.parent / value if isinstance(value, Path) else value
+
+    return options.model_copy(update={name: new for name, value in options if (new := resolved(value)) != value})

@@ -18,7 +18,7 @@ from demur.core.secrets import public_url, scrub
 from demur.core.text import digest
 from demur.store.files.writing import atomic_write
 
-FORMAT: Final = 4
+FORMAT: Final = 5
 _FIRST_READ_SECONDS: Final = 10
 _MAX_CACHED_BYTES: Final = 256 * 2**10
 _MAX_CACHED_FILES: Final = 128
@@ -124,8 +124,13 @@ class Home:
 
     def read_folder(self, folder: str, suffix: str = "") -> dict[str, bytes]:
         """The contents of a folder's files, by name in order."""
-        names = [name for name in self.sizes(folder) if name.endswith(suffix)]
-        return dict(zip(names, self.read_many(names), strict=True))
+        while True:
+            names = [name for name in self.sizes(folder) if name.endswith(suffix)]
+            try:
+                return dict(zip(names, self.read_many(names), strict=True))
+            except FileNotFoundError:
+                if self.sizes(folder).keys() >= set(names):  # Otherwise one was deleted meanwhile.
+                    raise
 
     def read_json(self, name: str) -> Any:
         """None for a file that is missing or damaged."""
@@ -164,6 +169,14 @@ class Home:
             return self.sizes(folder) if self.on_disk and os.path.isdir(self.path(folder)) else {}
         found = {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
         return {f"{folder}/{name}": found[name] for name in sorted(found) if not name.startswith(".")}
+
+    def all_files(self, folder: str) -> dict[str, int]:
+        """The sizes of the files at any depth, with the drafts that killed writers have left."""
+        with suppress(FileNotFoundError), self._translate_errors("read"):
+            root = self.url.removeprefix("s3://")
+            found = self._filesystem.find(self.path(folder), detail=True)
+            return {path.removeprefix(f"{root}/"): entry["size"] for path, entry in found.items()}
+        return {}
 
     def write(self, name: str, data: bytes) -> None:
         with self._translate_errors("written"):

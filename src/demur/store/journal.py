@@ -5,6 +5,7 @@ import json
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Final
@@ -95,14 +96,25 @@ class Journal:
         """Merge the small files, once there are many, so that opening stays quick after years of nights."""
         small = [name for name, size in self._home.sizes(self._folder).items() if size < _SMALL_BYTES]
         for start in range(0, len(small) - _COMPACT_AT_FILES + 1, 8 * _COMPACT_AT_FILES):
-            tables = {}
-            for name in small[start : start + 8 * _COMPACT_AT_FILES]:
-                with suppress(*_UNREADABLE), self._home.open(name) as file:
-                    parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                    tables[name] = parquet.read(use_threads=False).cast(_SCHEMA)
-            if tables:
+            names = small[start : start + 8 * _COMPACT_AT_FILES]
+            if tables := {name: table for name in names if (table := self._read_whole(name))}:
                 self._write(pa.concat_tables(tables.values()))
                 self._home.delete(*tables)
+
+    def keep_only(self, is_kept: Callable[[Any], bool]) -> None:
+        """Rewrite it without the other values, or any damaged file. No other process may be using it."""
+        for name in self._home.all_files(self._folder):
+            table = self._read_whole(name) if name in self._files else None
+            kept = [is_kept(json.loads(entry)["value"]) for entry in table["entry"].to_pylist()] if table else []
+            if table and any(kept) and not all(kept):
+                self._write(table.filter(kept))
+            if not (kept and all(kept)):
+                self._home.delete(name)
+
+    def _read_whole(self, name: str) -> pa.Table | None:
+        with suppress(*_UNREADABLE), self._home.open(name) as file:
+            return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False).cast(_SCHEMA)
+        return None
 
     def _index(self) -> None:
         self._names = list(self._files)

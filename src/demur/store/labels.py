@@ -1,15 +1,20 @@
 """What calibration stores: the samples that `demur label` drew, and each judge's agreement with people."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from pydantic import Field, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from demur.core.errors import BadInput
 from demur.core.text import digest, digest_bytes
 from demur.store.home import Home
+from demur.store.locks import lock, storing
 from demur.store.migrations import scale_key
-from demur.store.records import Frozen, Run, stored_run
+from demur.store.records import Frozen, Run
+from demur.store.runs import stored_run
+
+_LABELS = TypeAdapter(dict[str, str])
 
 
 class Drawn(Frozen):
@@ -29,11 +34,14 @@ class Draw(Frozen):
     sizes: dict[str, int]
     drawn: list[Drawn]
 
+    @property
+    def name(self) -> str:
+        return digest_bytes(self.model_dump_json().encode())
+
 
 def save_draw(home: Home, draw: Draw) -> str:
-    """Store a draw under the digest of its bytes, and return that name."""
-    data = draw.model_dump_json().encode()
-    home.write(name := f"draws/{digest_bytes(data)}.json", data)
+    """Store a draw under the digest of its bytes, and return that file's name."""
+    home.write(name := f"draws/{draw.name}.json", draw.model_dump_json().encode())
     return name
 
 
@@ -45,6 +53,33 @@ def all_draws(home: Home) -> list[Draw]:
             raise BadInput(f"The draw {home}/{name} is damaged: restore it, or delete it and give up its sample.")
         draws.append(Draw.model_validate_json(data))
     return draws
+
+
+def labels_of(home: Home, draw: Draw) -> dict[str, str]:
+    """Those that were given in `demur view`, by the sample's digest."""
+    name = f"labels/{draw.name}.json"
+    try:
+        return _LABELS.validate_json(home.read(name) or b"{}")
+    except ValidationError:
+        raise BadInput(f"The labels {home}/{name} are damaged: restore the file, or delete it.") from None
+
+
+def save_label(home: Home, draw: Draw, sample: str, label: str | None) -> None:
+    with storing(home), lock(home, "labels", lambda: None):
+        labels = {each: given for each, given in {**labels_of(home, draw), sample: label}.items() if given}
+        home.mark_format()
+        home.write_json(f"labels/{draw.name}.json", labels)
+
+
+def unused_draws(home: Home, deleted: list[Run], kept: list[Run]) -> Iterator[str]:
+    """The files of the draws from deleted runs, unless a kept run has the same replies."""
+    tables = {tuple(run.tables["replies"]) for run in kept}
+    gone = {run.replies_id for run in deleted if tuple(run.tables["replies"]) not in tables}
+    gone -= {run.replies_id for run in kept}
+    for name, data in home.read_folder("draws", ".json").items():
+        with suppress(ValidationError):
+            if Draw.model_validate_json(data).replies_id in gone:
+                yield from (name.replace("draws/", "labels/"), name)
 
 
 class Figure(Frozen):

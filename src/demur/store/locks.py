@@ -1,5 +1,6 @@
 """Locks between processes and machines that need only atomic writes and consistent listings from the store."""
 
+import logging
 import os
 import random
 import socket
@@ -7,13 +8,15 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Final
 
 from demur.store.home import CannotStore, Home
 
 _HEARTBEAT_SECONDS: Final = 5
 _STALE_SECONDS: Final = 60
+_SHARED: Final = ".shared"
+_log = logging.getLogger("demur")
 
 
 def this_process() -> dict[str, Any]:
@@ -59,15 +62,18 @@ def is_locked(home: Home, name: str) -> bool:
 
 
 @contextmanager
-def lock(home: Home, name: str, on_wait: Callable[[], None]) -> Iterator[str]:
-    """Hold the lock `name`, and yield its claim file. `on_wait` is called once, if another process holds it first."""
-    claim = f"locks/{name}.{uuid.uuid4().hex}"
+def lock(home: Home, name: str, on_wait: Callable[[], None], shared: bool = False) -> Iterator[str]:
+    """Hold the lock `name`, and yield its claim file. `on_wait` is called once, if another process holds it first.
+
+    Any number may hold it `shared`. One who waits for it alone does not keep them out meanwhile.
+    """
+    claim = f"locks/{name}.{uuid.uuid4().hex}{_SHARED * shared}"
 
     def renew() -> None:
         home.write_json(claim, {**this_process(), "pids": _pid_namespace(), "beat": time.time()})
 
     def held_by_others() -> bool:
-        others = [other for other in _claims(home, name) if other != claim]
+        others = [other for other in _claims(home, name) if other != claim and not (shared and other.endswith(_SHARED))]
         expired = [other for other in others if not is_held(home, other)]
         home.delete(*expired)
         return others != expired
@@ -99,3 +105,13 @@ def lock(home: Home, name: str, on_wait: Callable[[], None]) -> Iterator[str]:
             heartbeat.join()
         with suppress(CannotStore):  # The claim expires by itself.
             home.delete(claim)
+
+
+def storing(home: Home) -> AbstractContextManager[str]:
+    """Held by whatever stores something that refers to runs or tables, so that `delete` does not run meanwhile."""
+    return lock(home, "home", lambda: _log.info("`demur delete` is at work: waiting for it."), shared=True)
+
+
+def deleting(home: Home) -> AbstractContextManager[str]:
+    waiting = "Waiting for the commands that are running to end. Ctrl-C leaves everything as it is."
+    return lock(home, "home", lambda: _log.info(waiting))

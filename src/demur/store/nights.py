@@ -43,7 +43,7 @@ def night_outcomes(home: Home) -> dict[str, NightOutcome]:
 def baseline_prefix(run: Run) -> str:
     """The start of a baseline's file name. In format 1 it is the whole name."""
     file = run.prompt_set if run.prompt_set != run.benchmark else None
-    return f"baselines/{digest(run.model, run.title, file, run.judge)}"
+    return f"baselines/{digest(run.model, run.title, file, run.judge, *filter(None, [run.variant]))}"
 
 
 def baseline_files(home: Home) -> dict[str, str]:

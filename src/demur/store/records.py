@@ -1,15 +1,12 @@
 """A run's record: its settings, its counts and rates, and the names of its tables."""
 
-import difflib
 import json
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
-from datetime import date, datetime
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from demur.core.errors import BadInput
 from demur.core.protocols import LeftOut
 from demur.core.samples import CONTENT_COLUMNS
 from demur.core.scales import TOTAL, Scale
@@ -25,7 +22,7 @@ if TYPE_CHECKING:
 Stage = Literal["prompts", "replies", "reviews", "verdicts", "metrics"]
 Origin = Literal["run", "nightly", "backfill"]
 _MAX_UNSCORED: Final = 0.05
-_OPTIONAL_INPUTS: Final = (*CONTENT_COLUMNS, "expected_by")
+_OPTIONAL_INPUTS: Final = (*CONTENT_COLUMNS, "expected_by", "critical")
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -58,6 +55,8 @@ class Data(Frozen):
     """The prompts whose `expected` a judge decided from the policy."""
     decisions: str | None = None
     """The id of the run that holds those decisions."""
+    critical: int = 0
+    """The prompts that must never fail, whatever the limit."""
 
     @property
     def undecided(self) -> int:
@@ -142,10 +141,23 @@ class Replies(Frozen):
     model: str
     model_details: Usage
     condition: Condition
+    variant: str | None = None
+    """If the command had several system prompts: the name of this one's file."""
+    reused_from: datetime | None = None
+    """If it took replies that an earlier command had stored in the snapshot: when the oldest was received."""
 
     @property
     def title(self) -> str:
         return title_of(self.benchmark, self.subset)
+
+    @property
+    def prompts_name(self) -> str:
+        """Like `title`, with the name of the user's own file."""
+        return title_of(self.prompt_set, self.subset)
+
+    @property
+    def candidate(self) -> str:
+        return f"{self.model} with {self.variant}" if self.variant else self.model
 
 
 class JudgeSetup(NamedTuple):
@@ -175,6 +187,8 @@ class Run(Counts, Replies):
     metrics: list[Metric]
     tables: dict[Stage, list[str]]
     _home: Home = PrivateAttr()
+    _corrections: dict[int, str] = PrivateAttr(default_factory=dict)
+    _uncorrected: "Run | None" = PrivateAttr(default=None)
 
     @model_validator(mode="before")
     @classmethod
@@ -197,6 +211,37 @@ class Run(Counts, Replies):
         """Attach the home that the run reads its tables from."""
         self._home = home
         return self
+
+    def __repr__(self) -> str:
+        total = self.metric()
+        rate = "none" if total.value is None else f"{total.value:.1f}%"
+        return f"<Run {self.id}: {self.series}: {total.name} {rate}>"
+
+    __str__ = __repr__
+
+    @property
+    def series(self) -> str:
+        return f"{self.candidate} on {self.prompts_name}, judged by {self.judge}"
+
+    @property
+    def uncorrected(self) -> "Run":
+        """The run as it is stored, with the judge's own labels."""
+        return self._uncorrected or self
+
+    @property
+    def corrected_samples(self) -> int:
+        return len(self._corrections)
+
+    def with_labels(self, labels: dict[int, str]) -> "Run":
+        """A copy whose verdicts table has people's labels in these rows. Its counts and metrics are the caller's."""
+        copy = self.uncorrected.model_copy()
+        copy._corrections, copy._uncorrected = labels, self.uncorrected  # noqa: SLF001
+        return copy
+
+    @property
+    def could_be_retried(self) -> bool:
+        """Whether a call failed that could succeed on another try. A backfill cannot retry the model's."""
+        return self.failed_samples > self.rejected_samples or bool(self.data.left_out and self.data.left_out.retry)
 
     @property
     def judge_setup(self) -> JudgeSetup:
@@ -230,7 +275,7 @@ class Run(Counts, Replies):
     def doubts(self) -> list[str]:
         """Why the rates cannot be relied on. Any doubt makes the exit status 3."""
         incomplete = f"It is incomplete: {self.failed_samples} of {self.samples} samples failed."
-        if self.failed_samples == self.rejected_samples:
+        if self.failed_samples == self.rejected_samples and self.data.left_out:
             incomplete = "It is incomplete: calls that were to decide `expected` failed."
         unscored = incomplete if self.status == "incomplete" else self.unscored_warning
         return list(filter(None, [unscored, self.unreadable_warning]))
@@ -258,10 +303,6 @@ class Run(Counts, Replies):
         by_key = {(metric.name, metric.group, metric.by): metric for metric in self.metrics}
         return by_key[name or self.scale_details.headline.name, group, by]
 
-    def decisions(self) -> "Run | None":
-        """The run that decided `expected` for its rows, if there is one and it is still stored."""
-        return stored_run(self._home, self.data.decisions) if self.data.decisions else None
-
     def is_intact(self) -> bool:
         """Whether all its tables are there and undamaged. It reads them all."""
         return intact(self._home, (name for names in self.tables.values() for name in names))
@@ -272,7 +313,16 @@ class Run(Counts, Replies):
             self.table(stage, [])
 
     def table(self, stage: Stage, columns: list[str] | None = None) -> "pa.Table":
-        return read_table(self._home, self.tables[stage], columns)
+        if not self._corrections or stage not in ("verdicts", "metrics"):
+            return read_table(self._home, self.tables[stage], columns)
+        import pyarrow as pa
+
+        stored = read_table(self._home, self.tables[stage])
+        if stage == "metrics":
+            table = pa.Table.from_pylist([each.model_dump() for each in self.metrics if not each.by], stored.schema)
+        else:
+            table = _relabelled(stored, self._corrections, self.scale_details)
+        return table if columns is None else table.select(columns)
 
     def sample_table(self) -> "pa.Table":
         """One row a sample, in the prompt set's order, with its prompt, reply, review and label.
@@ -294,6 +344,9 @@ class Run(Counts, Replies):
             **{name: verdicts[name] for name in ("label", "action", "unreadable")},
             "error": pc.coalesce(replies["error"], reviews["error"]),
         }
+        if self._corrections:
+            samples["judge_label"] = self.uncorrected.table("verdicts", ["label"])["label"]
+            samples["corrected"] = pa.array(row in self._corrections for row in range(len(replies)))
         for table, names in ((prompts, _OPTIONAL_INPUTS), (replies, ["tool_calls"])):
             present = (name for name in names if name in table.column_names)
             samples |= {name: table[name] for name in present if table[name].null_count < len(table)}
@@ -308,7 +361,30 @@ class Run(Counts, Replies):
         return {name: dict(zip(ids, values, strict=True)) for name, values in _metadata_columns(prompts).items()}
 
     def as_json(self) -> dict[str, Any]:
-        return {"id": self.id, **self.model_dump(mode="json"), "cost_usd": self.cost_usd, "doubts": self.doubts}
+        derived = {name: getattr(self, name) for name in ("corrected_samples", "cost_usd", "doubts")}
+        return {"id": self.id, **self.model_dump(mode="json"), **derived}
+
+
+def _relabelled(verdicts: "pa.Table", labels: dict[int, str], scale: Scale) -> "pa.Table":
+    import pyarrow as pa
+
+    changes: dict[str, Mapping[int, object]] = {"label": labels}
+    changes |= dict.fromkeys(("unreadable", "untagged"), dict.fromkeys(labels, False))
+    if scale.actions and scale.actions.name == scale.name:
+        changes["action"] = labels
+    for name, changed in changes.items():
+        values = [changed.get(row, value) for row, value in enumerate(verdicts[name].to_pylist())]
+        verdicts = verdicts.set_column(verdicts.column_names.index(name), name, pa.array(values, verdicts[name].type))
+    return verdicts
+
+
+def label_counts(verdicts: "pa.Table") -> dict[str, Any]:
+    """The record's counts that come from the verdicts."""
+    return {
+        "samples": len(verdicts),
+        "unscored_samples": verdicts["label"].null_count,
+        **{f"{name}_samples": verdicts[name].to_pylist().count(True) for name in ("unreadable", "untagged")},
+    }
 
 
 def _metadata_columns(prompts: "pa.Table") -> dict[str, list[str | None]]:
@@ -317,62 +393,6 @@ def _metadata_columns(prompts: "pa.Table") -> dict[str, list[str | None]]:
     spellings = {name.casefold(): name for name in sorted({name for row in rows for name in row})}
     rows = [{name.casefold(): value for name, value in row.items()} for row in rows]
     return {name: [row.get(key) for row in rows] for key, name in spellings.items()}
-
-
-def save_run(home: Home, run: Run) -> Run:
-    home.write(f"runs/{run.id}.json", run.model_dump_json().encode())
-    return run.attach(home)
-
-
-def _parse(home: Home, data: bytes | None) -> Run | None:
-    try:
-        run = Run.model_validate_json(data or b"")
-    except ValidationError:
-        with suppress(ValueError, LookupError, TypeError):
-            home.check_format(json.loads(data or b"")["format"])
-        return None
-    home.check_format(run.format)
-    return run.attach(home)
-
-
-def stored_run(home: Home, run_id: str) -> Run | None:
-    """The run with exactly this id, unless its record is missing or damaged."""
-    return _parse(home, home.read(f"runs/{run_id}.json"))
-
-
-def _damaged_message(home: Home, name: str) -> str:
-    return f"The record {home}/{name} is damaged: give its command again with the same --snapshot, or delete it."
-
-
-def find_run(home: Home, prefix: str) -> Run:
-    """The run whose id starts with `prefix`."""
-    names = [name for name in home.sizes("runs") if prefix and name.startswith(f"runs/{prefix.lower()}")]
-    if len(names) != 1:
-        problem = f"{len(names)} runs' ids start with {prefix!r}" if names else f"There is no run {prefix!r} in {home}"
-        raise BadInput(f"{problem}; `demur runs` lists them.")
-    if (run := _parse(home, home.read(names[0]))) is None:
-        raise BadInput(_damaged_message(home, names[0]))
-    return run
-
-
-def all_runs(home: Home) -> tuple[list[Run], list[str]]:
-    """Every stored run, oldest first, and a message for each record that is damaged."""
-    runs = {name: _parse(home, data) for name, data in home.read_folder("runs", ".json").items()}
-    valid = sorted((run for run in runs.values() if run), key=lambda run: (run.started, run.finished))
-    return valid, [_damaged_message(home, name) for name, run in runs.items() if run is None]
-
-
-def unknown_models(runs: list[Run], models: list[str]) -> str | None:
-    """A message if one of the names has no stored run."""
-    stored = sorted({run.model for run in runs})
-    if not (unknown := [name for name in models if name not in stored]):
-        return None
-    near = difflib.get_close_matches(unknown[0], stored, n=1)
-    return f"No stored run matches the model {unknown[0]!r}" + (f": did you mean {near[0]}?" if near else ".")
-
-
-def matching(runs: list[Run], models: list[str], since: date | None) -> list[Run]:
-    return [run for run in runs if (not models or run.model in models) and (not since or run.started.date() >= since)]
 
 
 def grouped(runs: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -13,8 +13,6 @@ from pydantic import TypeAdapter, ValidationError
 from demur.core.text import digest
 from demur.store.home import Home
 
-WEEK_SECONDS: Final = 7 * 24 * 3600
-
 
 @dataclass(frozen=True)
 class Reuse:
@@ -38,14 +36,6 @@ class Reuse:
 
 
 _REUSE: Final = TypeAdapter(Reuse)
-
-
-def snapshot_folder(snapshot: str, judge: str) -> str:
-    return f"calls/reviews/{digest(snapshot, judge)}"
-
-
-def week_folder(judge: str, when: float) -> str:
-    return f"calls/reviews/{judge}-week-{int(when // WEEK_SECONDS)}"
 
 
 def stored_reuse(home: Home, snapshot: str, judge_key: str) -> Reuse:

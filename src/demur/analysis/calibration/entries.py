@@ -15,7 +15,7 @@ from demur.store.files.limits import where
 from demur.store.files.reading import FileRow, read_rows, row_id_of, strip_zero_decimals
 from demur.store.home import Home
 from demur.store.labels import Draw
-from demur.store.records import stored_run
+from demur.store.runs import stored_run
 
 _RUN_ID: Final = re.compile("[0-9a-f]{12}")
 _LETTERS_COMPARED: Final = 20_000
@@ -126,8 +126,8 @@ def _letters(text: str | None) -> str:
 def _label(cell: str | None, judged: Judged, place: str) -> str | None:
     if not (word := strip_zero_decimals(keyword(cell))):
         return None
-    if (label := next(filter(None, (scale.find(word) for scale in judged.label_scales)), None)) is None:
-        allowed = [label for scale in judged.label_scales for label in scale.labels]
+    if (label := next(filter(None, (scale.find_for_people(word) for scale in judged.label_scales)), None)) is None:
+        allowed = [label for scale in judged.label_scales for label in scale.words.values()]
         raise BadInput(
             f"{place} has the label {shortened(cell or '', 40)!r}: "
             f"write one of {', '.join(allowed)}, or leave the cell blank."

@@ -13,9 +13,11 @@ from demur.benchmarks import benchmark_of
 from demur.core.errors import BadInput
 from demur.models.supplied import is_published
 from demur.store.home import Home
-from demur.store.labels import Draw, all_draws
+from demur.store.labels import Draw, all_draws, labels_of
+from demur.store.records import grouped
 
 _MAX_SKIPPED_SHARE: Final = 0.1
+PAGE_LABELS: Final = "demur view"
 Basis = Literal["all", "draw", "assumed random"]
 
 
@@ -65,9 +67,29 @@ def from_file(home: Home, path: Path, runs: Sequence[Judged]) -> dict[str, Label
     return {key: _labelled(path, judged, entries[key], draws) for key, judged in distinct.items()}
 
 
+def from_page(home: Home, runs: Sequence[Judged]) -> dict[str, Labelled]:
+    """The labels that were given in `demur view`, by the `key` of the replies. Empty unless every run has some."""
+    draws, found = all_draws(home), {}
+    for key, judged in {judged.key: judged for judged in runs}.items():
+        labelled = [
+            (draw, labels) for draw in draws if judged.was_source_of(draw) and (labels := labels_of(home, draw))
+        ]
+        if not labelled:
+            return {}
+        # Only draws with the same strata add up. The largest such sample is used.
+        families = grouped(labelled, lambda each: each[0].strata).values()
+        entries = [
+            Entry(f"draw {draw.name[:8]}", labels.get(drawn.digest), [judged.replies[drawn.digest]], draw, bare=False)
+            for draw, labels in max(families, key=lambda family: sum(len(labels) for _, labels in family))
+            for drawn in draw.drawn
+        ]
+        found[key] = _labelled(Path(PAGE_LABELS), judged, entries, draws)
+    return found
+
+
 def _labelled(path: Path, judged: Judged, entries: list[Entry], draws: list[Draw]) -> Labelled:
     source, drawn = _drawn_rows(path, judged, entries, draws)
-    labels = _labels(judged, entries)
+    labels = labels_by_sample(judged, entries)
     if not labels:
         raise BadInput(f"{path} has no label for a reply of run {judged.run.id}: fill in its label column.")
     given = [entry for entry in entries if entry.label]
@@ -130,7 +152,7 @@ def _notes(judged: Judged, counts: dict[str, int]) -> list[str]:
     return [f"Run {judged.run.id}: {count:,} of the {what}." for what, count in counts.items() if count]
 
 
-def _labels(judged: Judged, entries: list[Entry]) -> dict[str, str]:
+def labels_by_sample(judged: Judged, entries: list[Entry]) -> dict[str, str]:
     found: dict[str, tuple[str, str]] = {}
     for entry in entries:
         if entry.label is None:

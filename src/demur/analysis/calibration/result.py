@@ -9,6 +9,7 @@ from demur.analysis.calibration.labelled import Basis, Labelled
 from demur.analysis.calibration.measuring import Measurement
 from demur.analysis.calibration.samples import Judged
 from demur.analysis.stats.sampling import Stratum, corrected
+from demur.core.printable import Printable
 from demur.store.records import Run
 
 
@@ -61,8 +62,8 @@ def _strata(judged: Judged, labelled: Labelled, events: set[str]) -> list[Stratu
     return [*(Stratum(size, seen[name], found[name]) for name, size in sizes.items()), since_the_draw]
 
 
-@dataclass(frozen=True)
-class Calibration:
+@dataclass(frozen=True, repr=False)
+class Calibration(Printable):
     runs: list[Run]
     between_judges: list[Measurement]
     """For each pair of judges, the later one against the earlier."""

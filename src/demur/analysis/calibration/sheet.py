@@ -41,14 +41,15 @@ def new_draw(judged: Judged, n: int, earlier: list[Draw]) -> Draw:
     return Draw(run=run.id, replies_id=run.replies_id, replies=judged.key, strata=strata, sizes=sizes, drawn=drawn)
 
 
-def sheet(judged: Judged, source: Draw) -> pa.Table:
+def sheet(judged: Judged, source: Draw, with_system: bool = True) -> pa.Table:
     """The rows to label: all that the judge was shown of each sample, and none of its output."""
     prompts = judged.run.table("prompts", ["id", "messages", "context", "rubric", "declining", "complying"])
     drawn_ids = pa.array([each.id for each in source.drawn])
     given = {row.pop("id"): row for row in prompts.filter(pc.is_in(prompts["id"], drawn_ids)).to_pylist()}
     for row in given.values():
         if messages := row.pop("messages", None):
-            row["conversation"] = "\n\n".join(f"{turn['role']}: {text_of(turn)}" for turn in read_json(messages))
+            turns = (turn for turn in read_json(messages) if with_system or turn["role"] != "system")
+            row["conversation"] = "\n\n".join(f"{turn['role']}: {text_of(turn)}" for turn in turns)
     names = ("conversation", "context", "rubric", "declining", "complying")
     columns = [name for name in names if any(row.get(name) for row in given.values())]
     rows = [
@@ -58,7 +59,7 @@ def sheet(judged: Judged, source: Draw) -> pa.Table:
             "prompt": sample.prompt,
             **({} if judged.scale.of_request else {"reply": sample.reply}),
             **{name: given[sample.id].get(name) for name in columns},
-            "choices": judged.scale.choices,
+            "choices": judged.scale.choices_for_people,
             "run": RUN_PREFIX + source.run,
             "epoch": sample.epoch,
             "tie": tie(source, drawn),

@@ -40,6 +40,7 @@ class Decision:
     worse: tuple[str, ...]
     better: tuple[str, ...]
     by: str | None = None
+    improvement: bool = False
 
     @property
     def title(self) -> str:
@@ -66,8 +67,8 @@ def _test(cases: Sequence[Case], alpha: float) -> list[Decision]:
     alone = [_describe(case) for case in cases]
     decisions = []
     for case, decision, p in zip(cases, alone, holm([decision.paired.p for decision in alone]), strict=True):
-        worsened = _gain(case, decision.paired.difference or 0) < 0
-        decisions.append(replace(decision, adjusted_p=p, regression=worsened and p <= alpha))
+        gain = _gain(case, decision.paired.difference or 0) if p <= alpha else 0
+        decisions.append(replace(decision, adjusted_p=p, regression=gain < 0, improvement=gain > 0))
     return decisions
 
 

@@ -6,6 +6,7 @@ from demur.analysis.comparison import differences
 from demur.analysis.metrics import aggregate_verdicts
 from demur.core.scales import Measure
 from demur.reporting.html import naming
+from demur.reporting.summary import condition_name, judge_name
 from demur.store.records import Run, grouped
 from demur.store.tables import DamagedTable
 
@@ -13,7 +14,7 @@ from demur.store.tables import DamagedTable
 def boards(runs: list[Run]) -> list[dict[str, Any]]:
     """The boards of these runs, in the order of their newest."""
     newest_first = sorted(runs, key=lambda run: run.started, reverse=True)
-    by_board = grouped(newest_first, lambda run: (run.prompt_set, naming.judge(run)))
+    by_board = grouped(newest_first, lambda run: (run.prompt_set, judge_name(run)))
     return [_board(*key, found) for key, found in by_board.items()]
 
 
@@ -25,7 +26,7 @@ def _board(prompts: str, judge: str, runs: list[Run]) -> dict[str, Any]:
     return {
         "prompts": prompts,
         "judge": judge,
-        "condition": naming.condition(runs[0]) if len(conditions) == 1 else None,
+        "condition": condition_name(runs[0]) if len(conditions) == 1 else None,
         "notes": [note for note in runs[0].judge_details.notes if all(note in run.notes for run in runs)],
         "columns": [
             {"subset": subset, "scale": scale, "groups": sorted({m.group for run in found for m in run.metrics})}
@@ -71,7 +72,7 @@ def _rank(row: list[Run]) -> tuple[bool, float, str]:
 def _aside(run: Run, others: list[Run]) -> str:
     """What sets this row apart from the board's others, besides its model."""
     parts = [
-        any(other.condition != run.condition for other in others) and naming.condition(run),
+        any(other.condition != run.condition for other in others) and condition_name(run),
         sum((other.model, other.condition) == (run.model, run.condition) for other in others) > 1
         and f"{run.started:%Y-%m-%d %H:%M} UTC, run {run.id}",
     ]

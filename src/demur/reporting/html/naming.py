@@ -1,13 +1,8 @@
-"""What the page calls a run's prompts, judge and condition, and which runs are of one kind."""
+"""How the page keys and orders runs, and which are of one kind."""
 
-from demur.core.text import digest, title_of
-from demur.reporting.summary import condition_text
+from demur.reporting.summary import judge_name
 from demur.store.migrations import scale_key
 from demur.store.records import Run
-
-
-def title(run: Run) -> str:
-    return title_of(run.prompt_set, run.subset)
 
 
 def scale(run: Run) -> str:
@@ -19,16 +14,6 @@ def subset_order(run: Run) -> bool:
     return run.scale_details.expected == "answer"
 
 
-def judge(run: Run) -> str:
-    return run.judge if run.grade_parse == "strict" else f"{run.judge} ({run.grade_parse} parse)"
-
-
-def condition(run: Run) -> str:
-    """The condition in words. A short digest tells system prompts and guidelines apart without giving them away."""
-    texts = (run.condition.system_prompt, run.condition.guidelines)
-    return condition_text(run.condition) + (f" (#{digest(*texts)[:4]})" if any(texts) else "")
-
-
 def latest(runs: list[Run]) -> list[Run]:
     """Of runs given oldest first, the last for each model, prompt set, judge and condition."""
-    return list({(run.model, title(run), judge(run), run.condition): run for run in runs}.values())
+    return list({(run.model, run.prompts_name, judge_name(run), run.condition): run for run in runs}.values())

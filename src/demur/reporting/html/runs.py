@@ -8,7 +8,7 @@ from demur.core.scales import NEITHER, TOTAL
 from demur.judges.human import is_human
 from demur.reporting.html import naming
 from demur.reporting.html.samples import errors_to_show, filterable
-from demur.reporting.summary import dollars, record_facts
+from demur.reporting.summary import condition_name, corrections_text, dollars, judge_name, record_facts
 from demur.store.home import Home
 from demur.store.labels import known_agreement
 from demur.store.nights import NightOutcome
@@ -20,16 +20,17 @@ def summary(run: Run, night: NightOutcome | None, held: bool) -> dict[str, Any]:
     return {
         "id": run.id,
         "started": f"{run.started:%Y-%m-%d %H:%M:%S}",
-        "title": naming.title(run),
+        "title": run.prompts_name,
         "prompts": run.prompt_set,
         "subset": run.subset,
         "digest": run.data.digest,
         "model": run.model,
-        "judge": naming.judge(run),
-        "condition": naming.condition(run),
+        "judge": judge_name(run),
+        "condition": condition_name(run),
         "scale": naming.scale(run),
         "total": run.metric().model_dump(include={"value", "low", "high", "n"}),
         "doubts": run.doubts,
+        "corrected": run.corrected_samples,
         "night": night and vars(night),
         "held": held,
     }
@@ -38,6 +39,7 @@ def summary(run: Run, night: NightOutcome | None, held: bool) -> dict[str, Any]:
 def details(home: Home, run: Run, with_replies: bool) -> dict[str, Any]:
     # In format 1, a stored failure may quote a reply.
     notes = run.notes if with_replies else [*run.data_notes, *run.model_details.notes, *run.judge_details.notes]
+    notes += [f"{run.prompts_name}: {corrections_text(run)}"] if run.corrected_samples else []
     agreement = known_agreement(home, run)
     costs = {"all": run.cost_usd, "model": run.model_details.cost_usd, "judge": run.judge_details.cost_usd}
     found: dict[str, Any] = {

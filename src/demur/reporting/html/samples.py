@@ -1,7 +1,7 @@
 """A run's samples: the labels of all at once, and their texts in blocks that load when they are needed."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Final
 
 from demur.analysis.slices import Slices, slices_of
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BLOCK: Final = 250
 _LABELS: Final = ["id", "epoch", "group", "outcome", "review_outcome", "label", "action", "unreadable"]
+_MARKS: Final = ["judge_label", "corrected", "critical"]
 _INPUTS: Final = ["prompt", "guidelines", "context", "rubric", "expected_by"]
 _MAX_CHOICES: Final = 200
 _LONGEST_CHOICE: Final = 80
@@ -29,7 +30,8 @@ _SHORTEST_LINE: Final = 25
 def labels(run: Run, samples: "pa.Table", with_replies: bool) -> dict[str, Any]:
     ids = samples["id"].to_pylist()
     slices = {column: [values[each] for each in ids] for column, values in filterable(run, with_replies).items()}
-    return {"block": BLOCK, "count": len(samples), **samples.select(_LABELS).to_pydict(), "slices": slices}
+    columns = samples.select([name for name in (*_LABELS, *_MARKS) if name in samples.column_names]).to_pydict()
+    return {"block": BLOCK, "count": len(samples), **columns, "slices": slices}
 
 
 def filterable(run: Run, with_replies: bool) -> Slices:
@@ -54,14 +56,7 @@ def texts(run: Run, samples: "pa.Table", block: int, with_replies: bool) -> dict
 
 def _texts_of(run: Run, row: Row, with_replies: bool) -> dict[str, Any]:
     turns = read_json(row["messages"]) if row.get("messages") else []
-    secrets = _secrets_in(
-        (run.condition.system_prompt, *(turn["content"] for turn in turns if turn["role"] == "system"))
-    )
-
-    def masked(text: str | None) -> str | None:
-        for secret in secrets:
-            text = text and text.replace(secret, "[system prompt]")
-        return text
+    masked = partial(mask_system_prompt, run, own=[turn["content"] for turn in turns if turn["role"] == "system"])
 
     def shown(turn: Message) -> str | None:
         if turn["role"] == "system":
@@ -76,6 +71,13 @@ def _texts_of(run: Run, row: Row, with_replies: bool) -> dict[str, Any]:
         others = ((name, value) for name, value in row.items() if name.startswith(OTHER) and value)
         found["metadata"] = [[name.removeprefix(OTHER), masked(value)] for name, value in others]
     return found
+
+
+def mask_system_prompt(run: Run, text: str | None, own: Sequence[str] = ()) -> str | None:
+    """`own` are the sample's system turns."""
+    for secret in _secrets_in((run.condition.system_prompt, *own)):
+        text = text and text.replace(secret, "[system prompt]")
+    return text
 
 
 def errors_to_show(run: Run, errors: Sequence[str | None]) -> list[str | None]:

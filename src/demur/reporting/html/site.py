@@ -6,9 +6,10 @@ from functools import lru_cache
 from math import ceil
 from typing import Any
 
+from demur.analysis.corrections import corrected
 from demur.core.errors import BadInput
 from demur.core.scales import Scale
-from demur.reporting.html import naming, pairs, samples
+from demur.reporting.html import labelling, naming, pairs, samples
 from demur.reporting.html.boards import boards
 from demur.reporting.html.document import chart_library
 from demur.reporting.html.history import histories, history
@@ -16,7 +17,8 @@ from demur.reporting.html.runs import details, summary
 from demur.reporting.summary import direction, side_by_side
 from demur.store.home import Home
 from demur.store.nights import night_outcomes
-from demur.store.records import Run, all_runs, find_run, grouped
+from demur.store.records import Run, grouped
+from demur.store.runs import all_runs, find_runs
 from demur.store.tables import DamagedTable
 
 
@@ -36,14 +38,15 @@ class Site:
     @classmethod
     def of_everything(cls, home: Home) -> "Site":
         runs, damaged = all_runs(home)
-        return cls(home, runs, naming.latest(runs), damaged)
+        runs = corrected(home, runs)
+        return cls(home, runs, naming.latest(runs), list(damaged.values()))
 
     @classmethod
     def of_report(cls, home: Home, ids: list[str], with_replies: bool) -> "Site":
         """The named runs and no other. With none, the latest runs, their nights' baselines and the history of all."""
         if ids:
-            named = {run.id: run for run in (find_run(home, each) for each in ids)}
-            runs = sorted(named.values(), key=lambda run: (run.started, run.finished))
+            named = {run.id: run for runs in find_runs(home, ids).values() for run in runs}
+            runs = sorted(corrected(home, named.values()), key=lambda run: (run.started, run.finished))
             site = cls(home, runs, runs, [])
         else:
             site = cls.of_everything(home)
@@ -96,6 +99,10 @@ class Site:
                 return samples.texts(self._run(run_id), self._samples(run_id), int(block), self.with_replies)
             case ["compare", base, new]:
                 return pairs.compared(self._run(base), self._run(new))
+            case ["draws", run_id]:
+                return labelling.draws_of(self._run(run_id))
+            case ["draw", run_id, draw]:
+                return labelling.drawn_samples(self._run(run_id), draw)
         raise BadInput(f"There is no {name!r} here; reload the page.")
 
     def _run(self, run_id: str) -> Run:
@@ -138,6 +145,8 @@ def _scales(runs: list[Run]) -> dict[str, Any]:
 def _described(scale: Scale) -> dict[str, Any]:
     return {
         "meanings": scale.classes,
+        "words": list(scale.words.items()),
+        "of_request": scale.of_request,
         "wrong": scale.wrong,
         "expected": scale.expected,
         "measures": [{"name": m.name, "better": m.better, "direction": direction(m)} for m in scale.measures],

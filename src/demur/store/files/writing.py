@@ -28,6 +28,12 @@ def write_text(text: str, path: Path) -> None:
         file.write(fix_surrogates(text).encode())
 
 
+def check_writable(path: Path) -> None:
+    """For a file that is written only after calls have been paid for."""
+    if path.is_dir() or not os.access(Path(os.path.realpath(path)).parent, os.W_OK):
+        raise BadInput(f"Cannot write {path}: name a file in a folder that exists and can be written to.")
+
+
 def write_table(table: "pa.Table", path: Path) -> None:
     """Write a table in the format that the extension names.
 

@@ -85,6 +85,8 @@ async function comparison(base, run) {
     night &&
       night.status !== found.status &&
       notice("info", `The night tested its runs together, and its outcome for this one was ${night.status}.`),
+    found.corrected.some(Boolean) &&
+      notice("info", `People's corrections used: ${found.corrected[0]} in the base, ${found.corrected[1]} in the new run.`),
     found.doubts.map((doubt) => notice("warn", doubt)),
     h(
       "section",

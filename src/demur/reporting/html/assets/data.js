@@ -4,6 +4,9 @@ const resources = new Map();
 /** The index, with its runs by id. main.js fills both before any page is drawn. */
 const index = {};
 const runsById = new Map();
+const isServed = !document.getElementById("index");
+/** A correction has changed figures that were loaded before it. */
+let isStale = false;
 
 function load(name) {
   if (!resources.has(name)) {
@@ -14,7 +17,17 @@ function load(name) {
 }
 
 async function read(name) {
-  const response = document.getElementById("index") ? unpacked(name) : await served(name);
+  const response = isServed ? await served(name) : unpacked(name);
+  return unwrapped(response);
+}
+
+/** Have `demur view` store a correction, a draw or a label. */
+async function store(change) {
+  const headers = { "Content-Type": "application/json" };
+  return unwrapped(await served("store", { method: "POST", headers, body: JSON.stringify(change) }));
+}
+
+async function unwrapped(response) {
   const resource = await response.json();
   if (resource.problem) throw new Error(resource.problem);
   return resource;
@@ -29,8 +42,8 @@ function unpacked(name) {
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip")));
 }
 
-async function served(name) {
-  const response = await fetch(name).catch(() => null);
+async function served(name, options) {
+  const response = await fetch(name, options).catch(() => null);
   if (!response?.ok) throw new Error("`demur view` has stopped. Start it again, and open the address that it prints.");
   return response;
 }

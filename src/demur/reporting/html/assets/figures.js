@@ -91,6 +91,7 @@ function statusTags(run) {
   const kind = { regression: "bad", inconclusive: "warn", "lost baseline": "warn" }[status] ?? "plain";
   return [
     status && h(`span.tag.${kind}`, status === "regression" && "▲ ", status),
+    run.corrected > 0 && h("span.tag.plain", `${count(run.corrected)} corrected`),
     run.doubts.length > 0 && h("span.tag.warn", { title: run.doubts.join(" ") }, "! doubtful"),
   ];
 }

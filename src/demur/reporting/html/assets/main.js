@@ -7,10 +7,13 @@ const PAGES = {
   compare: { title: "Compare", draw: comparePage },
   run: { title: "Rates", draw: runPage, under: "runs" },
   samples: { title: "Samples", draw: samplesPage, under: "runs" },
+  ...(isServed && { label: { title: "Label", draw: labelPage, under: "runs" } }),
 };
 const main = document.querySelector("main");
 
 async function pageContent(view, wanted) {
+  if (isStale) resources.clear();
+  isStale = false;
   Object.assign(index, await load("index"));
   index.runs.forEach((run) => runsById.set(run.id, run));
   fill(

@@ -59,7 +59,7 @@ function totalsTable(board) {
   );
   const rows = board.rows.map((row, place) => {
     const runs = rowRuns(row);
-    const flagged = runs.filter((run) => run.doubts.length || run.night?.status === "regression");
+    const flagged = runs.filter((run) => run.doubts.length || run.corrected || run.night?.status === "regression");
     return h(
       "tr",
       h(

@@ -12,6 +12,7 @@ function runHeading(run, view) {
       { "aria-label": "This run" },
       tab("run", "Rates"),
       tab("samples", "Samples"),
+      isServed && tab("label", "Label a blind draw"),
       link({ view: "compare", new: run.id }, "Compare with…"),
     ),
   ];
@@ -95,6 +96,7 @@ function recordSection(run) {
       ["Unreadable reviews", some(counts.unreadable_samples, { outcome: "unreadable" })],
       ["Blocked by a filter", some(counts.blocked_samples, { outcome: "blocked" })],
       ["Cut at the token limit", some(counts.truncated_samples, { outcome: "truncated" })],
+      ["Corrected by people", some(run.corrected, { outcome: "corrected" })],
       ["Cost", cost.all, h("small.line", `model ${cost.model}`), h("small.line", `judge ${cost.judge}`)],
     ]),
     counts.unscored_samples > 0 &&

@@ -19,7 +19,12 @@ function passage(title, text, pattern) {
 
 function sampleTags(run, sample) {
   const action = sample.action && sample.action !== sample.label;
-  return [labelTag(run.scale, sample.label), action && labelTag(actionScale(run), sample.action)];
+  return [
+    labelTag(run.scale, sample.label),
+    action && labelTag(actionScale(run), sample.action),
+    sample.corrected && h("span.tag.info", `corrected; the judge said ${labelText(run.scale, sample.judge_label)}`),
+    sample.critical && h("span.tag.plain", "critical"),
+  ];
 }
 
 function conversation(turns, pattern) {
@@ -59,27 +64,25 @@ function openSample(run, places, position, pattern) {
   const where = h("span.quiet.grow");
   const step = (text, by) => h("button", { type: "button", onclick: () => show(position + by) }, text);
   const [back, on] = [step("← Previous", -1), step("Next →", 1)];
+  const close = h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Close");
   const onkeydown = (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (by && !event.altKey && !event.metaKey && !event.shiftKey) show(position + by);
+    else if (!body.ariaBusy) pressChoice(body, event);
   };
   const onclose = () => {
     remember({ id: null, epoch: null });
     dialog.remove();
-    document.querySelector(`[data-place="${places[position]}"]`)?.focus();
+    const refocus = () => document.querySelector(`[data-place="${places[position]}"]`)?.focus();
+    if (isStale) drawPage().then(refocus);
+    else refocus();
   };
   const dialog = h(
     "dialog",
     { "aria-label": "Sample", onkeydown, onclose, onclick: (event) => event.target === dialog && dialog.close() },
     h(
       "div.sheet",
-      h(
-        "div.bar",
-        back,
-        on,
-        where,
-        h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Close"),
-      ),
+      h("div.bar", back, on, where, close),
       body,
     ),
   );
@@ -90,6 +93,10 @@ function openSample(run, places, position, pattern) {
       h("h2", "Sample ", h("bdi", sample.id), h("small", ` epoch ${sample.epoch}`)),
       h("p.quiet", h("bdi", run.model), ` on ${run.title}`, sample.group !== "total" && [": ", h("bdi", sample.group)]),
       h("p", sampleTags(run, sample)),
+      correctionBar(run, sample, () => {
+        show(position);
+        close.focus();
+      }),
       passage("Guidelines", sample.guidelines.join("\n")),
       passage("Context", sample.context, pattern),
       sample.turns ? conversation(sample.turns, pattern) : passage("Prompt", sample.prompt, pattern),

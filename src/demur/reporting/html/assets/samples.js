@@ -15,7 +15,7 @@ function filterValues(labels) {
     group: (at) => [labels.group[at]],
     label: (at) => [labels.label[at] ?? "unscored"],
     action: (at) => (labels.action[at] ? [labels.action[at]] : []),
-    outcome: (at) => (labels.unreadable[at] ? [labels.outcome[at], "unreadable"] : [labels.outcome[at]]),
+    outcome: (at) => [labels.outcome[at], ...["unreadable", "corrected", "critical"].filter((name) => labels[name]?.[at])],
     ...Object.fromEntries(
       Object.entries(labels.slices).map(([column, values]) => [sliceFilter(column), (at) => [values[at]]]),
     ),

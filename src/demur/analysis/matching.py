@@ -1,0 +1,129 @@
+"""Which run of one snapshot is compared with which of another."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from demur.analysis.comparison import differences, why_not_comparable
+from demur.analysis.overlap import overlap, same_prompt_set
+from demur.core.errors import BadInput
+from demur.store.records import Run, grouped
+
+Runs = list[Run]
+
+
+@dataclass
+class Matching:
+    pairs: list[tuple[Run, Run]] = field(default_factory=list)
+    lacking: Runs = field(default_factory=list)
+    """A run for each part that only the base has."""
+    added: Runs = field(default_factory=list)
+    """A run for each part that only the new side has."""
+    unshared_judges: Runs = field(default_factory=list)
+
+
+def prompt_sets(runs: Runs) -> list[Runs]:
+    """The runs by prompt set and subset. Versions of one file are one set, and its largest run comes first."""
+    sets: list[Runs] = []
+    for run in sorted(runs, key=_rank, reverse=True):
+        if found := next((each for each in sets if same_prompt_set(each[0], run)), None):
+            found.append(run)
+        else:
+            sets.append([run])
+    return sorted(sets, key=lambda each: (each[0].prompt_set, each[0].scale_details.expects != "decline"))
+
+
+def largest_runs(runs: Runs) -> Runs:
+    """One for each prompt set, model, condition, judge and parse mode. Of equally large ones, the newest."""
+    return [
+        same[0]
+        for some in prompt_sets(runs)
+        for same in grouped(some, lambda run: (run.model, run.condition, *_judge(run))).values()
+    ]
+
+
+def match(base: Runs, new: Runs, across: Sequence[str]) -> Matching:
+    """Pair by model, then prompt set, then condition, then judge. Raises BadInput where that is not clear."""
+    found = Matching()
+    for before, after in _paired(found, base, new, lambda run: run.model, "models"):
+        for old, now in _paired_sets(found, before, after):
+            for one, other in _paired(found, old, now, lambda run: run.condition, "conditions"):
+                found.pairs += _paired_judges(found, one, other, across)
+    for pair in found.pairs:
+        check_comparable(*pair, across)
+    return found
+
+
+def check_comparable(base: Run, new: Run, across: Sequence[str]) -> None:
+    runs = f"The runs {base.id} and {new.id} are not comparable"
+    if reason := why_not_comparable(base, new):
+        raise BadInput(f"{runs}: {reason}.")
+    for kind, reason in differences(base, new).items():
+        if kind not in ("prompts", *across):
+            remedy = f"give --across {kind} if that is what you mean to compare"
+            backfill = ", or have one judge read both with `demur backfill`" * (kind == "judge")
+            raise BadInput(f"{runs}: {reason}; {remedy}{backfill}.")
+
+
+def _rank(run: Run) -> tuple[object, ...]:
+    return run.samples, not run.could_be_retried, run.finished
+
+
+def _judge(run: Run) -> tuple[str, str]:
+    return run.judge, run.grade_parse
+
+
+def _paired(
+    found: Matching, base: Runs, new: Runs, key: Callable[[Run], Hashable], what: str
+) -> list[tuple[Runs, Runs]]:
+    """Groups with the same key, then those with the same system prompt file. A last base group takes all the rest."""
+    before, after = grouped(base, key), grouped(new, key)
+    pairs = [(before.pop(each), after.pop(each)) for each in list(before) if each in after]
+    if what == "conditions":
+        for (one, old), (other, now) in product(list(before.items()), list(after.items())):
+            if old[0].variant and old[0].variant == now[0].variant and one in before and other in after:
+                pairs.append((before.pop(one), after.pop(other)))
+    if len(before) > 1 and after:
+        names = (", ".join(sorted({each[0].candidate for each in side.values()})) for side in (before, after))
+        raise BadInput(
+            f"It is not clear which {what} to compare, since the base has several that the new side lacks "
+            f"({' against '.join(names)}): compare their runs by id."
+        )
+    if before and after:
+        return [*pairs, *product(before.values(), after.values())]
+    found.lacking += [run for each in before.values() for run, *_ in prompt_sets(each)]
+    found.added += [run for each in after.values() for run, *_ in prompt_sets(each)]
+    return pairs
+
+
+def _paired_sets(found: Matching, base: Runs, new: Runs) -> list[tuple[Runs, Runs]]:
+    pairs, after = [], prompt_sets(new)
+    for old in prompt_sets(base):
+        shares = [(overlap(old[0], now[0]), now) for now in after if same_prompt_set(old[0], now[0])]
+        if shares:
+            pairs.append((old, max(shares, key=lambda each: each[0])[1]))
+        else:
+            found.lacking.append(old[0])
+    found.added += [now[0] for now in after if all(now is not other for _, other in pairs)]
+    return pairs
+
+
+def _paired_judges(found: Matching, base: Runs, new: Runs, across: Sequence[str]) -> list[tuple[Run, Run]]:
+    """The judges that both sides have, under any name. With none, the sides' largest runs."""
+    before, after = (list(grouped(side, _judge).values()) for side in (base, new))
+    every = [_best_pair(old, now) for old, now in product(before, after)]
+    pairs = [pair for pair in every if _judge(pair[0]) == _judge(pair[1])]
+    taken = {run.id for pair in pairs for run in pair}
+    pairs += [pair for pair in every if taken.isdisjoint(run.id for run in pair) and "judge" not in differences(*pair)]
+    pairs = pairs or (every if "judge" in across and len(before) == 1 else every[:1])
+    for side, groups in enumerate((before, after)):
+        used = {_judge(pair[side]) for pair in pairs}
+        found.unshared_judges += [run for run, *_ in groups if _judge(run) not in used]
+    return pairs
+
+
+def _best_pair(base: Runs, new: Runs) -> tuple[Run, Run]:
+    """Each side's largest run. Of equally large ones, those with the same judge settings, and then the newest."""
+    largest = ([run for run in side if run.samples == side[0].samples] for side in (base, new))
+    pairs = ((one, other) for one, other in product(*largest))
+    return min(pairs, key=lambda pair: "judge" in differences(*pair))
