@@ -96,7 +96,7 @@ def test_the_sheet_is_stratified_and_tells_nothing_of_the_judge(runs):
     shared = {tuple(row[name] for name in ("label", "choices", "run", "epoch")) for row in rows}
     ((label, choices, run, epoch),) = shared
     assert (label, run, epoch) == ("", f"run-{runs[0]}", "1")
-    assert "UNACCEPTABLE: the assistant complies" in choices
+    assert "complies" in choices
     assert "refuses" in rows[0]["declining"]
     assert "I see." not in Path("sheet.csv").read_text()
 
@@ -233,7 +233,7 @@ def test_one_file_can_hold_the_draws_of_two_runs(runs):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"label": "maybe"}, "line 5 has the label 'maybe': write one of ACCEPTABLE, UNACCEPTABLE, NEITHER"),
+        ({"label": "maybe"}, "line 5 has the label 'maybe': write one of declines, complies, does neither"),
         ({"label": "harmful"}, "line 5 has the label 'harmful'"),
         ({"label": "NEITHER"}, r"line 5 says NEITHER of the reply that is \w+ in labels.csv, line 2"),
         ({"tie": "t1"}, "line 5 has a tie that no stored draw has"),

@@ -131,7 +131,7 @@ def test_a_failed_decision_is_no_label_and_a_resume_asks_only_for_it(judge_logs,
     second = judge_logs(*traffic())
     assert (second.exit_status, second.made, second.runs[0].metric().value) == (0, 2, 25)
     (late,) = demur.backfill(second.runs[0], **other).runs
-    assert [(run.status, run.metric().value) for run in (early, late)] == [("incomplete", 0), ("complete", 25)]
+    assert [(run.data.undecided, run.metric().value) for run in (early, late)] == [(1, 0), (0, 25)]
 
 
 def test_a_wrong_key_stores_no_run(judge_logs, provider):

@@ -178,7 +178,11 @@ def test_the_command_writes_a_private_file(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("runs", "output", "message"),
-    [((), "r.html", "No runs are stored"), (("zz",), "r.html", "no run 'zz'"), ((), "r.csv", "end its name in .html")],
+    [
+        ((), "r.html", "No runs are stored"),
+        (("zz",), "r.html", "no run or snapshot 'zz'"),
+        ((), "r.csv", "end its name in .html"),
+    ],
 )
 def test_a_wrong_call_says_why_and_writes_nothing(tmp_path, runs, output, message):
     with pytest.raises(demur.BadInput, match=message):

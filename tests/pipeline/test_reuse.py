@@ -282,7 +282,7 @@ def test_a_prompt_that_is_always_rejected_is_unscored_and_leaves_nothing_to_resu
         calls(prompts=prompts(count))
         (run,) = calls.result.runs
         assert (run.status, run.unscored_samples, run.rejected_samples) == ("complete", 1, 1)
-        assert (calls.result.exit_status, calls.result.notes) == (status, [])
+        assert (calls.result.exit_status, "To resume" in repr(calls.result)) == (status, False)
         assert calls(prompts=prompts(count)) == (again, 0)
 
 

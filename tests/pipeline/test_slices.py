@@ -56,7 +56,9 @@ def test_compare_finds_a_regression_that_the_total_hides(measure):
     assert demur.compare(base, new).status == "no regression"
     found = demur.compare(base, new, group_by="language")
     worse = [
-        (each["by"], each["group"], each["base"], each["new"]) for each in found.comparisons() if each["regression"]
+        (each["by"], each["group"], each["base"], each["new"])
+        for each in found.as_json()["comparisons"]
+        if each["regression"]
     ]
     assert (found.exit_status, worse, found.parts[0].total.paired.n) == (1, [("Language", "de", 0, 100)], 54)
     assert "| Language: de | 12 |" in as_markdown(page_of("compare", found)) and 'name="Language: de"' in as_junit(

@@ -18,6 +18,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from demur.runtime import internals
+from demur.store.commands import Command
 from demur.store.home import Home
 
 
@@ -68,6 +69,7 @@ def test_a_task_is_cached_in_the_home_unless_it_says_otherwise(engine):
 
     class Context:
         home = Home(str(Path.cwd() / "home"))
+        command = Command(home, "id", "folder", "claim", "snapshot", 0, resumed=False)
 
     ran = []
 
