@@ -126,7 +126,7 @@ def test_agreement_is_given_for_the_measured_judge_only(report):
 def test_a_comparison_is_that_of_the_compare_command(report):
     base, new = stored(complying(2)), stored(complying(20), day=1)
     held, compared = report(base, new)[f"compare/{base.id}/{new.id}"], demur.compare(base, new)
-    assert (held["status"], held["comparisons"]) == ("regression", compared.comparisons())
+    assert (held["status"], held["comparisons"]) == ("regression", compared.parts[0].comparisons())
     assert held["flipped"] == {"worse": [f"q{number}" for number in range(2, 20)], "better": []}
 
 
