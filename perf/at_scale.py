@@ -9,7 +9,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
@@ -49,14 +49,14 @@ def sizes(stand: Stand) -> Lines:
 def _fill_with_nights(home: Home, nights: int) -> None:
     """Copy the stored night's records back in time, with as many other reviews and cache records for each night."""
     night = all_runs(home)[0]
-    (folder,) = Path(home.url).glob("calls/reviews/*")
+    (folder,) = Path(home.url).glob("calls/reviews/*-week-*")
     journal, chance = Journal(home, f"calls/reviews/{folder.name}"), random.Random(0)
     cached = list(home.local_folder("prefect/cache").iterdir())
     for days in range(1, nights):
         for run in night:
             name = hashlib.sha256(f"{run.id}{days}".encode()).hexdigest()
             earlier = {"id": name[:12], "replies_id": name, "started": run.started - timedelta(days)}
-            save_run(home, run.model_copy(update=earlier))
+            save_run(home, run.model_copy(update={**earlier, "snapshot": f"night-{days}"}))
             for _ in range(run.samples):
                 journal.add(chance.randbytes(16).hex(), {"text": chance.randbytes(150).hex() * 2})
         journal.flush()
@@ -75,6 +75,16 @@ def year(stand: Stand) -> Lines:
     for command in (["runs"], ["show", run], ["compare", run, run], ["export", run, "--output", "out.csv"], ["--help"]):
         yield f"`{command[0]}`, with 365 nights stored", seconds(stand, [DEMUR, *command])
     yield "`report`, with 365 nights stored", seconds(stand, [DEMUR, "report", "--output", "out.html"])
+    yield "`compare` on snapshots, with 365 nights stored", seconds(stand, [DEMUR, "compare", "night-2", "night-1"])
+    for each in [each for each in all_runs(Home.current())[0] if each.snapshot == "night-1"]:
+        ids = each.table("verdicts")["id"].to_pylist()[:5]
+        Path("labels.csv").write_text("id,label\n" + "".join(f"{sample},declines\n" for sample in ids))
+        took = timed([DEMUR, "correct", each.id, "--labels", "labels.csv"]).seconds
+    yield "`correct`, with 365 nights stored", f"{took:.2f} s"
+    for command in (["runs"], ["compare", "night-2", "night-1"], ["report", "--output", "out.html"]):
+        yield f"`{command[0]}`, with corrections in every stored run", seconds(stand, [DEMUR, *command])
+    half = date.today() - timedelta(182)
+    yield "`delete`, half of 365 nights", seconds(stand, [DEMUR, "delete", "--before", half, "--yes"], repeats=1)
     shutil.rmtree(Home.current().url)
     yield "`run --limit 10`, with none", seconds(stand, small)
 

@@ -10,6 +10,7 @@ from typing import TextIO
 from demur.core.text import strip_controls
 
 _LONG_TABLE = 100
+_FEW_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def print_page(page: Page, file: TextIO | None = None) -> None:
     file = file or sys.stdout
     console = Console(file=file, width=None if file.isatty() else 240, force_jupyter=False)
     for number, block in enumerate(page):
-        if isinstance(block, Table) and len(block.rows) > _LONG_TABLE:
+        if isinstance(block, Table) and file.isatty() and _is_too_wide(block, console.width):
+            print(_as_paragraphs(block, console.width), file=file)
+        elif isinstance(block, Table) and len(block.rows) > _LONG_TABLE:
             print(_aligned(block), file=file)  # Rich takes a second for each thousand rows.
         elif isinstance(block, Table):
             grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(block.header), pad_edge=False)
@@ -53,6 +56,25 @@ def print_page(page: Page, file: TextIO | None = None) -> None:
             style = {Heading: "bold", Alert: "bold red"}.get(type(block), "")
             gap = "\n" if number and isinstance(block, Heading) else ""
             console.print(Text(gap + strip_controls(getattr(block, "text", str(block))), style), soft_wrap=True)
+
+
+def _is_too_wide(table: Table, width: int) -> bool:
+    """Folded into that many columns, ids and names would break in the middle."""
+    widths = (max(map(len, column)) + 3 for column in zip(*table.rows, strict=True))
+    return len(table.header) > _FEW_COLUMNS and sum(widths) > width
+
+
+def _as_paragraphs(table: Table, width: int) -> str:
+    def paragraph(row: list[str]) -> str:
+        lines = [""]
+        for title, cell in (each for each in zip(table.header, row, strict=True) if each[1]):
+            field = strip_controls(f"{title}: {cell}")
+            if lines[-1] and len(lines[-1]) + len(field) + 3 > width:
+                lines.append(" ")
+            lines[-1] += f"   {field}" if lines[-1] else field
+        return "\n".join(lines)
+
+    return "\n".join(map(paragraph, table.rows))
 
 
 def _aligned(table: Table) -> str:
