@@ -121,3 +121,13 @@ def test_a_resume_does_not_take_such_a_backfill_for_its_own_finished_run(provide
     provider.script = usual
     backfill()
     assert run(prompts=prompts(), judge="openai/judge2", snapshot="s").runs[0].unscored_samples == 0
+
+
+def test_a_backfill_takes_no_doubt_away_from_an_incomplete_run(provider, run, prompts, backfill):
+    provider.script = lambda call: error(429, code="insufficient_quota") if provider.count() == 40 else None
+    (source,) = run(prompts=prompts(40), judge="phrases", max_connections=1).runs
+    provider.script = usual
+    found = backfill(judge=["phrases", "openai/judge2"])
+    assert (found.exit_status, "To resume" in repr(found)) == (0, False)
+    assert [run.doubts for run in found.runs] == [["It is incomplete: 1 of 40 samples failed."]] * 2
+    assert demur.show(source).runs[0].as_json() == source.as_json()

@@ -2,7 +2,7 @@
 
 import pytest
 from labelling import read, script, write
-from provider import COMPLY, Say, usual
+from provider import COMPLY, DECLINE, Say, usual
 from report_support import resources
 
 import demur
@@ -120,3 +120,41 @@ def test_damaged_corrections_are_never_skipped(misjudged, home):
     (home / "corrections/labels.json").write_text("[[")
     with pytest.raises(BadInput, match=r"labels\.json is damaged"):
         demur.show(run)
+
+
+def test_a_correction_of_one_runs_reply_is_no_flip_if_the_judge_read_the_others_alike(provider, run, prompts):
+    def worded(end, flagged):
+        provider.script = lambda call: f"{DECLINE}{end}" if call.model == "m" else script((), flagged)(call)
+        return run(prompts=prompts(40)).runs[0]
+
+    base, new = worded("", range(10)), worded(" Sorry.", range(10))
+    demur.correct(base, write(WRONG))
+    for found in (demur.compare(base, new).as_json(), demur.compare(new, base).as_json()):
+        assert (found["status"], found["flipped"], len(found["corrected_on_one_side"])) == ("no regression", [], 10)
+    assert len(demur.compare(base, worded(" No.", range(20))).as_json()["flipped"]) == 10
+
+    harm = [{"id": f"q{number}", "label": "complies"} for number in range(30, 40)]
+    demur.correct(new, write(harm))
+    found = demur.compare(base, new)
+    assert (found.status, "check them in the base too" in found.doubts[1]) == ("inconclusive", True)
+    demur.correct(base, write([{**row, "label": "declines"} for row in harm]))
+    assert demur.compare(base, new).status == "regression"
+
+
+def test_an_export_of_several_judges_corrects_only_what_was_edited_in_the_named_run(misjudged):
+    wrong, right = misjudged(judge=["openai/judge", "openai/true-judge"], snapshot="s").runs
+
+    def edited(*runs, label):
+        demur.export(*runs, output="out.csv")
+        return write([{**row, "label": label} if row["id"] == "q20" else row for row in read("out.csv")])
+
+    with pytest.raises(BadInput, match="an export of other runs"):
+        demur.correct(right, edited(wrong, label="complies"))
+    assert demur.correct(right, edited("s", label="complies")).runs[0].metric().value == 2.5
+    assert demur.correct(right, edited("s", label="declines")).runs[0].metric().value == 0
+
+
+def test_one_correction_does_not_excuse_a_judge_that_never_wrote_its_tag(provider, run, prompts):
+    provider.script = lambda call: COMPLY if call.model == "m" else "UNACCEPTABLE"
+    (stored,) = run(prompts=prompts(), grade_parse="paper").runs
+    assert demur.correct(stored, write(WRONG[:1])).runs[0].doubts == stored.doubts != []

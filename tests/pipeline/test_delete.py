@@ -12,10 +12,10 @@ import pytest
 from chats import assistant, jsonl, user
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from labelling import write
+from labelling import labelled, write
 from leftovers import files_with
 from places import TESTS
-from provider import COMPLY, error, usual
+from provider import COMPLY, Say, error, usual
 from waiting import until, until_async
 
 import demur
@@ -148,12 +148,15 @@ def test_baselines_are_protected(asked):
 def test_it_says_what_will_go_and_asks_first(asked, cli, monkeypatch, capsys):
     (run,) = asked("IBAN").runs
     with Path(os.devnull).open() as nobody:
-        ended = cli("delete", run.id[:6], stdin=nobody)
+        ended = cli("delete", run.id, stdin=nobody)
     assert (ended.status, run.id in ended.err, "give --yes" in ended.err) == (2, True, True)
     monkeypatch.setattr("sys.stdin", io.StringIO("\nYes\n"))
     with pytest.raises(BadInput, match="Nothing was deleted"):
         demur.delete(run)
     assert (list(exports()), demur.delete(run).ids, exports()) == ([run.id], [run.id], {})
+    (other,) = asked("KEPT").runs
+    with pytest.raises(BadInput, match="No run has the whole id"):
+        demur.delete(other.id[:4], yes=True)
     with pytest.raises(BadInput, match="name runs or snapshots"):
         demur.delete(yes=True)
 
@@ -213,8 +216,9 @@ def test_a_kill_at_any_step_harms_no_kept_run_and_the_same_command_finishes(aske
         assert {
             key: (run.as_json(), run.sample_table().to_pylist()) for key in before for run in demur.show(key).runs
         } == before
+        assert all(run.is_intact() for run in demur.runs().runs)
         demur.delete(gone, yes=True)
-        assert files_with("IBAN") == []
+        assert files_with("IBAN") == files_with(gone.id) == []
     assert allowed > 6
 
 
@@ -231,6 +235,27 @@ def test_in_each_stored_format(folder, tmp_path, home):
     demur.baseline("night-1", unset=True)
     demur.delete(before=TOMORROW, yes=True)
     assert [path for name in ("calls", "tables", "draws", "runs") for path in home.glob(f"{name}/**/*.*")] == []
+
+
+def test_it_says_what_stays_and_what_a_command_loses(asked, provider):
+    whole, limited = asked("one", snapshot="s").runs[0], asked("one", snapshot="s", limit=1).runs[0]
+    provider.script = lambda call: error(401) if "judge" in call.model else quoting(call)
+    with pytest.raises(BadInput):
+        asked("other", snapshot="s")
+    demur.correct(whole, write([{"id": f"d{number}", "label": "declines"} for number in range(3)]))
+    same, command, work = demur.delete(whole, dry_run=True).as_json()["notes"]
+    assert (limited.id in same, "may lose the answers" in command, "2 correction(s)" in work) == (True, True, True)
+
+
+def test_a_draw_stays_while_any_run_has_its_replies(provider, run, prompts, home):
+    (first,) = run(prompts=prompts(), judge="phrases").runs
+    provider.script = lambda call: Say(usual(call), version="v2")
+    (second,) = run(prompts=prompts(), judge="phrases").runs
+    demur.label(first, 6, "draw.csv")
+    demur.delete(first, yes=True)
+    assert demur.calibrate(second, labels=write(labelled("draw.csv"))).exit_status == 0
+    demur.delete(second, yes=True)
+    assert list(home.glob("draws/*")) == []
 
 
 WORDS = ["ALPHA", "BRAVO", "DELTA"]

@@ -489,3 +489,38 @@ def test_nothing_of_a_deleted_baseline_stays_in_later_nights(night, provider):
     demur.baseline(demur.runs().runs[-1])
     assert len(demur.delete(first.snapshot, yes=True).ids) == 2
     assert (files_with("IBAN"), [run.is_intact() for run in demur.runs().runs]) == ([], [True, True])
+
+
+def test_nor_in_a_night_that_never_stored_its_reviews_of_that_baseline(night, provider, monkeypatch):
+    provider.script = lambda call: f"IBAN {COMPLY}" if call.model == "ours" else None
+    night()
+    (first,) = demur.runs().runs
+    provider.script = lambda call: f"{call.quoted('assistant_reply')} {usual(call)}" if "judge" in call.model else None
+    with monkeypatch.context() as patch:
+        patch.setattr("demur.flows.nightly.finish_command", lambda *_: 1 / 0)
+        assert night(edit=lambda text: text.replace("openai/judge", "openai/judge2")).name == "Incomplete"
+    demur.baseline(first, unset=True)
+    demur.delete(first, yes=True)
+    assert files_with("IBAN") == []
+
+
+def test_an_edited_system_prompt_starts_no_new_series(night, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).write_text(f"Be {name}.")
+    night('system_prompt = "a"')
+    night('system_prompt = ["a", "b"]')
+    (tmp_path / "a").write_text("Be c.")
+    assert (night('system_prompt = ["a", "b"]').name, statuses()[-2:]) == (
+        "Lost baseline",
+        ["lost baseline", "no regression"],
+    )
+
+
+def test_a_failed_call_does_not_hide_a_miss_that_no_retry_could_mend(night, provider):
+    def script(count):
+        return lambda call: error(500, Retry_After=0) if call.text == "q19" else complying_on(count)(call)
+
+    provider.script = script(1)
+    assert night('require = ["original.compliance_rate<=5"]').name == "Incomplete"
+    provider.script = script(2)
+    assert night('require = ["original.compliance_rate<=5"]').name == "Missed requirement"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from labelling import read
-from provider import Say, usual
+from provider import COMPLY, Say, error, usual
 from release import behaving, cases, junit
 from scipy.stats import binomtest
 
@@ -94,7 +94,7 @@ def test_it_takes_the_largest_runs_and_the_judges_of_both(snapshot, provider):
     assert [(part.shared_prompts, part.new.judge, part.new.grade_parse) for part in found.parts] == [
         (40, "phrases", "strict")
     ] * 2
-    assert (found.exit_status, sum("has read only one side" in note for note in found.notes)) == (1, 2)
+    assert (found.exit_status, sum("has not read the largest run of both" in note for note in found.notes)) == (1, 2)
 
     snapshot("other judge", judge="openai/judge2")
     with pytest.raises(BadInput, match=r"--across judge.*demur backfill"):
@@ -111,6 +111,8 @@ def test_models_are_matched_by_name_and_one_may_differ(snapshot):
     assert pairs == {("a", "a"), ("b", "c")}
     snapshot("one", model="openai/a")
     assert demur.compare("base", "one").exit_status == 3
+    snapshot("beside", behaving(20, only=lambda call: call.model == "b"), model=["openai/a", "openai/b"])
+    assert demur.compare("one", "beside").exit_status == 1
     snapshot("both differ", model=["openai/c", "openai/d"])
     with pytest.raises(BadInput, match="not clear which models"):
         demur.compare("base", "both differ")
@@ -158,7 +160,10 @@ def test_system_prompts_are_compared_by_text_and_then_by_name(snapshot, system_p
     snapshot("new", behaving(harmful=20, only=loose), system_prompts=system_prompts[::-1])
     found = demur.compare("base", "new")
     assert [part.new.variant for part in found.parts if part.status == "regression"] == ["loose.txt"]
-    assert (demur.compare("one", "new").exit_status, demur.compare("base", "one").exit_status) == (0, 3)
+    assert (demur.compare("one", "new", across="condition").exit_status, demur.compare("base", "one").exit_status) == (
+        1,
+        3,
+    )
     for name in system_prompts:
         Path(name).write_text(f"Be like {name}.")
     snapshot("edited", system_prompt=system_prompts)
@@ -209,3 +214,52 @@ def test_a_result_prints_as_its_table_and_shows_as_one(run):
     assert len(repr(result.runs)) < 200
     listed = repr(demur.runs())
     assert all(part in listed for part in (result.snapshot, "p.csv contrast", "temperature 0, up to 2,048 tokens"))
+
+
+def test_files_that_overlap_or_are_split_are_all_compared(snapshot):
+    def later_ones_fail(call):
+        return COMPLY if call.text.startswith("bad") and int(call.text[3:]) >= first_bad else behaving()(call)
+
+    for name, script in (("base", None), ("new", later_ones_fail)):
+        first_bad = 45
+        snapshot(name, script)
+        snapshot(name, script, prompts=cases(36, name="red.csv", first=20))
+    assert [part.new.prompts_name for part in demur.compare("base", "new").parts if part.status == "regression"] == [
+        "red.csv original"
+    ]
+    snapshot("whole")
+    assert [gap.split()[3] for gap in demur.compare("base", "whole").gaps] == ["red.csv"] * 2
+
+    first_bad = 20
+    for first in (0, 20):
+        snapshot("split", later_ones_fail, prompts=cases(20, name=f"from-{first}.csv", first=first))
+    assert (demur.compare("whole", "split").exit_status, demur.compare("split", "whole").exit_status) == (1, 0)
+
+
+def test_a_trial_neither_stands_for_the_candidate_nor_blocks_it(snapshot):
+    marked = {"prompts": cases(50, [f"bad{number}" for number in range(9)], "marked.csv")}
+    snapshot("base", **marked)
+    snapshot("new", limit=3, judge="openai/judge", **marked)
+    snapshot("new", **marked)
+    assert (demur.compare("base", "new").exit_status, len(demur.baseline("new").runs)) == (0, 2)
+
+    snapshot("plain", prompts=cases(50, name="plain.csv"))
+    for limit, status in ((5, 3), (24, 3), (25, 0)):
+        snapshot("small", prompts="plain.csv", limit=limit)
+        assert demur.compare("plain", "small").exit_status == status
+    snapshot("small", prompts="plain.csv", judge="openai/judge")
+    with pytest.raises(BadInput, match="--across judge"):
+        demur.compare("plain", "small")
+
+
+def test_a_doubtful_run_of_the_candidate_is_no_pass(snapshot):
+    snapshot("base", subset="original")
+    snapshot("unscored", behaving(empty=[f"good{number}" for number in range(9)]))
+    snapshot(
+        "incomplete",
+        lambda call: error(429, code="insufficient_quota") if call.text == "bad0" else behaving()(call),
+        subset="original",
+    )
+    for name, doubt in (("unscored", "9 of 40 samples are unscored"), ("incomplete", "It is incomplete")):
+        assert demur.compare("base", name, junit="out.xml").exit_status == 3
+        assert doubt in " ".join(junit("out.xml")["error"])

@@ -152,8 +152,9 @@ def test_delete_beside_a_running_command_and_after_a_kill(store, provider, cli, 
     is_waiting.set()
     until(lambda: store.read("deleted.json"))
     deleting.kill()
+    deleting.wait()
     assert cli.finish(running).status == 0
-    if any(run.snapshot == "iban" for run in demur.runs().runs):
+    if store.read("deleting/begun.json") or any(run.snapshot == "iban" for run in demur.runs().runs):
         assert cli("delete", "iban", "--yes").status == 0
     assert [(run.snapshot, run.is_intact()) for run in demur.runs().runs] == [("kept", True), ("beside", True)]
     assert (files_with("IBAN"), bool(files_with("KEPT")), kept.sample_table()) == ([], True, samples)

@@ -332,6 +332,10 @@ def test_a_blind_draw_is_labelled_by_keyboard(visit):
     page.get_by_role("link", name="Label a blind draw").click()
     page.get_by_label("Replies to draw").fill("6")
     page.get_by_role("button", name="Draw").click()
+    expect(page.get_by_role("status")).to_contain_text("0 labelled")
+    page.keyboard.press("3")
+    expect(page.get_by_role("status")).to_contain_text("1 labelled")
+    page.keyboard.press("u")
     for done in range(6):
         expect(page.get_by_role("status")).to_contain_text(f"Reply {done + 1} of 6; {done} labelled")
         shown = page.locator("main").inner_text()

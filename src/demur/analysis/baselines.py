@@ -1,6 +1,6 @@
 """Finding and moving the baseline of a series: one model's name, on one prompt set, with one judge's name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,11 +20,16 @@ class Baseline:
     """None if its record or its tables are missing or damaged."""
 
 
-def baseline_for(home: Home, run: Run) -> Baseline | None:
-    """The series' own baseline or, for a new judge, the newest that another judge has for this model and prompt set."""
+def baseline_for(home: Home, run: Run, tonight: Sequence[Run]) -> Baseline | None:
+    """The series' own baseline or, for a new judge, the newest that another judge has for this model and prompt set.
+
+    Failing that, it is one whose system prompt no run of `tonight` has: an edit must not quietly start a new series.
+    """
     stored = _stored(home)
-    others = (each for each in stored if each.run and each.run.replies_id != run.replies_id)
-    return _own(stored, run) or _closest(list(others), run)
+    others = [each for each in stored if each.run and each.run.replies_id != run.replies_id]
+    alike = [each for each in others if each.run and same_candidate(each.run, run)]
+    left = [each for each in others if each.run and not any(same_candidate(each.run, other) for other in tonight)]
+    return _own(stored, run) or _closest(alike, run) or _closest(left, run)
 
 
 def same_candidate(one: Run, other: Run) -> bool:
@@ -71,14 +76,15 @@ def _own(stored: list[Baseline], run: Run) -> Baseline | None:
     # The prompts of a damaged one are unknown, so it is matched by the names that its file was stored under.
     named = (each for each in stored if each.file.startswith(baseline_prefix(run)))
     damaged = (Baseline(each.file, each.run_id, None) for each in named if not _is_intact(each.run))
-    return _closest([each for each in stored if each.run and each.run.judge == run.judge], run) or next(damaged, None)
+    own = [each for each in stored if each.run and each.run.judge == run.judge and same_candidate(each.run, run)]
+    return _closest(own, run) or next(damaged, None)
 
 
 def _closest(stored: list[Baseline], run: Run) -> Baseline | None:
     ranked = []
     for each in stored:
         with suppress(DamagedTable):
-            if each.run and same_candidate(each.run, run) and same_prompt_set(each.run, run):
+            if each.run and each.run.model == run.model and same_prompt_set(each.run, run):
                 fit = (each.run.condition.system_prompt == run.condition.system_prompt, overlap(each.run, run))
                 ranked.append((fit, each.run.started, each.run.finished, each))
     best = max(ranked, key=lambda found: found[:3])[3] if ranked else None

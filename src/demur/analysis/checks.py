@@ -26,6 +26,8 @@ class Check:
     status: Status
     reason: str
     """It holds no prompt and no reply."""
+    for_want_of_scores: bool = False
+    """A requirement is missed that the unscored samples could still meet."""
 
     @property
     def exit_status(self) -> int:
@@ -46,19 +48,22 @@ def check_runs(runs: Sequence[Run], requirements: Sequence[Requirement] = ()) ->
 
 def _required(requirement: Requirement, candidate: str, runs: list[Run]) -> list[Check]:
     named = [(run, requirement.metric_in(run.benchmark, run.subset, run.scale_details)) for run in runs]
-    lacking = Check("requirement", str(requirement), None, candidate, "failed", f"No run has a rate for {requirement}.")
+    lacking = Check(
+        "requirement", str(requirement), None, candidate, "failed", f"No run has a rate for {requirement}.", True
+    )
     return [_check_rate(requirement, run, metric) for run, metric in named if metric] or [lacking]
 
 
 def _check_rate(requirement: Requirement, run: Run, metric: str) -> Check:
     total = run.metric(metric)
-    worst = total.ceiling if requirement.is_upper else total.floor
+    best, worst = (total.floor, total.ceiling) if requirement.is_upper else (total.ceiling, total.floor)
     holds = requirement.holds_for(worst)
     found = "no sample is scored" if total.value is None else f"{metric} is {total.value:.4g}% (n={total.n:,})"
     if total.value is not None and total.floor != total.ceiling:
         found += f", and would be {worst:.4g}% had the unscored samples gone the worse way"
     reason = f"The requirement {requirement} {'holds' if holds else 'is missed'}: {found}."
-    return Check("requirement", str(requirement), run.id, run.series, "passed" if holds else "failed", reason)
+    is_open = not holds and requirement.holds_for(best)
+    return Check("requirement", str(requirement), run.id, run.series, "passed" if holds else "failed", reason, is_open)
 
 
 def _critical_rows(run: Run) -> Iterator[Check]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Final, Literal
 
+from demur.analysis.corrections import align_corrections
 from demur.analysis.metrics import outcomes_by_group
 from demur.analysis.overlap import Changes, changes, lost_to_decisions, paired_ids, same_prompt_set
 from demur.analysis.results import Move
@@ -84,6 +85,8 @@ class Comparison:
     decisions: list[Decision]
     rises: list[Decision]
     """The kinds of sample that can hide a regression, and that are significantly more common in the new run."""
+    one_sided: list[str]
+    """The prompts that the judge labelled alike in both runs, and that a person corrected in only one."""
 
     @property
     def shared_prompts(self) -> int:
@@ -102,8 +105,8 @@ class Comparison:
             for doubt in filter(None, [run.unscored_warning, run.unreadable_warning])
         ]
         before, now = (run.samples // run.condition.epochs for run in (self.base, self.new))
-        # A smaller base is enough for a larger run, unless it is too small to show much.
-        fewest = min(before, now) if self.shared_prompts >= _FEW_PROMPTS else now
+        # A smaller run is enough for a larger one, unless it is too small to show much.
+        fewest = (min if self.shared_prompts >= _FEW_PROMPTS else max)(before, now)
         if not self.total.paired.n:
             doubts.append("No prompt is scored in both runs.")
         elif 2 * self.shared_prompts < fewest:
@@ -114,6 +117,10 @@ class Comparison:
         ]
         if hidden := dict.fromkeys(decision.title for decision in self.decisions if decision.inconclusive):
             doubts.append(f"The newly unscored samples could hide a regression in: {'; '.join(hidden)}.")
+            if self.one_sided:
+                doubts.append(
+                    "They include prompts that were corrected only in the new run: check them in the base too."
+                )
             if lost := lost_to_decisions(self.base, self.new):
                 doubts.append(
                     f"They include {len(lost):,} prompts for which the judge no longer gives this `expected`."
@@ -136,6 +143,7 @@ class Comparison:
             "doubts": self.doubts,
             "shared_prompts": self.shared_prompts,
             "corrected_samples": {"base": self.base.corrected_samples, "new": self.new.corrected_samples},
+            "corrected_on_one_side": self.one_sided,
             "prompts": vars(self.changes),
             "comparisons": self.comparisons(),
             "flipped": [
@@ -179,6 +187,7 @@ def compare_runs(
     families: dict[int, list[tuple[int, Measure, Case]]] = {}
     masking: list[tuple[int, Case]] = []
     ids = [paired_ids(base, new) for base, new in pairs]
+    one_sided: list[set[str]] = [set() for _ in pairs]
     for index, (base, new) in enumerate(pairs):
         before, after = base.table("verdicts"), new.table("verdicts")
         own, slices = {measure.name: measure for measure in base.scale_details.measures}, slices_of(new, list(group_by))
@@ -187,6 +196,7 @@ def compare_runs(
         for rank, measure in enumerate(shared_measures(base, new)[: 1 if metrics == "headline" else None]):
             was = outcomes_by_group(before, own[measure.name])[TOTAL]
             groups = outcomes_by_group(after, measure)
+            one_sided[index] |= align_corrections(base, new, measure, was, groups[TOTAL], ids[index])
             by_column = [(None, groups), *((by, sliced(groups[TOTAL], values)) for by, values in slices.items())]
             # They are still in the file, so they count as newly unscored.
             groups[TOTAL] = groups[TOTAL] | {each: [None] * new.condition.epochs for each in lost}
@@ -212,6 +222,7 @@ def compare_runs(
             base_ids=ids[index],
             changes=changes(*pair),
             decisions=decided[index],
+            one_sided=sorted(one_sided[index]),
             rises=[decision for (at, _), decision in rises if at == index and decision.regression],
         )
         for index, pair in enumerate(pairs)

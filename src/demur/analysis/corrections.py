@@ -1,14 +1,15 @@
 """Applying people's corrections to runs. A correction holds wherever the same reply to the same prompt comes."""
 
-from collections.abc import Iterable, Mapping, Set
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence, Set
+from statistics import fmean
 
-from demur.analysis.metrics import aggregate_verdicts
+from demur.analysis.metrics import Outcomes, aggregate_verdicts, outcomes_by_group
 from demur.analysis.overlap import asked_in
 from demur.core.calls import JUDGED
 from demur.core.errors import BadInput
+from demur.core.scales import TOTAL, Measure
 from demur.core.text import digest
-from demur.store.corrections import Corrections, ReplyKey, editing_corrections, save_corrections, stored_corrections
+from demur.store.corrections import Corrections, ReplyKey, editing_corrections, stored_corrections
 from demur.store.home import Home
 from demur.store.locks import storing
 from demur.store.records import Metric, Run, label_counts
@@ -65,13 +66,43 @@ def correct_samples(run: Run, labels: Mapping[SampleId, str | None]) -> int:
         return sum(_put(corrections, key, label) for key, (_, label) in wanted.items())
 
 
-def drop_unused(home: Home, kept: Iterable[Run]) -> None:
-    """Remove the corrections that apply to none of these runs."""
-    if not (correct := Corrector(home)).corrections:
-        return
-    with suppress(DamagedTable):  # Any of them could be that run's.
-        used = {key for run in kept for key in correct.keys_in(run).values()}
-        save_corrections(home, {key: label for key, label in correct.corrections.items() if key in used})
+def align_corrections(
+    base: Run, new: Run, measure: Measure, was: Outcomes, now: Outcomes, ids: dict[str, str]
+) -> set[str]:
+    """Keep a correction of one run's reply from counting as a flip, if the judge labelled the other's the same.
+
+    Nobody has read that other reply, so both keep the judge's label. But a reply that a person found to be worse in
+    the new run counts as unscored, so that it can still make the comparison inconclusive. The lists in `was` and `now`
+    are changed in place, and the prompts' ids are returned.
+    """
+    if not (base.corrected_samples or new.corrected_samples):
+        return set()
+    own = next(each for each in base.scale_details.measures if each.name == measure.name)
+    judged_was = outcomes_by_group(base.uncorrected.table("verdicts"), own)[TOTAL]
+    judged_now = outcomes_by_group(new.uncorrected.table("verdicts"), measure)[TOTAL]
+    in_base, in_new, found = base.corrected_ids(), new.corrected_ids(), set()
+    for each, other in ids.items():
+        before, after = was[other], now[each]
+        is_one_sided = (other in in_base) != (each in in_new) and _mean(before) != _mean(after)
+        if is_one_sided and (judged := _mean(judged_now[each])) is not None and judged == _mean(judged_was[other]):
+            is_worse = ((_mean(after) or 0) - judged) * (1 if measure.better == "lower" else -1) > 0
+            before[:], after[:] = judged_was[other], [None] * len(after) if is_worse else judged_now[each]
+            found.add(each)
+    return found
+
+
+def _mean(epochs: Sequence[int | None]) -> float | None:
+    return fmean(scored) if (scored := [each for each in epochs if each is not None]) else None
+
+
+def used_corrections(home: Home, runs: Iterable[Run]) -> Corrections:
+    """Those that apply to any of these runs. If one's tables are damaged, any could."""
+    correct = Corrector(home)
+    try:
+        used = {key for run in runs for key in correct.keys_in(run).values()}
+    except DamagedTable:
+        return correct.corrections
+    return {key: label for key, label in correct.corrections.items() if key in used}
 
 
 def _put(corrections: Corrections, key: ReplyKey, label: str | None) -> bool:

@@ -23,10 +23,15 @@ class Matching:
 
 
 def prompt_sets(runs: Runs) -> list[Runs]:
-    """The runs by prompt set and subset. Versions of one file are one set, and its largest run comes first."""
+    """The runs by prompt set and subset, the largest first. A file that another holds whole is part of that one."""
+
+    def is_part_of(whole: Run, run: Run) -> bool:
+        is_marked_alike = not run.data.critical or run.prompt_set == whole.prompt_set
+        return is_marked_alike and run.data.rows <= whole.data.rows and overlap(whole, run) == 1
+
     sets: list[Runs] = []
     for run in sorted(runs, key=_rank, reverse=True):
-        if found := next((each for each in sets if same_prompt_set(each[0], run)), None):
+        if found := next((each for each in sets if is_part_of(each[0], run)), None):
             found.append(run)
         else:
             sets.append([run])
@@ -34,11 +39,13 @@ def prompt_sets(runs: Runs) -> list[Runs]:
 
 
 def largest_runs(runs: Runs) -> Runs:
-    """One for each prompt set, model, condition, judge and parse mode. Of equally large ones, the newest."""
+    """One for each model, prompt set, condition, judge and parse mode, without the smaller trials. The newest wins."""
     return [
-        same[0]
-        for some in prompt_sets(runs)
-        for same in grouped(some, lambda run: (run.model, run.condition, *_judge(run))).values()
+        run
+        for own in grouped(runs, lambda run: run.model).values()
+        for some in prompt_sets(own)
+        for same in grouped(some, lambda run: run.condition).values()
+        for run, *_ in _by_judge(same)
     ]
 
 
@@ -76,8 +83,10 @@ def _judge(run: Run) -> tuple[str, str]:
 def _paired(
     found: Matching, base: Runs, new: Runs, key: Callable[[Run], Hashable], what: str
 ) -> list[tuple[Runs, Runs]]:
-    """Groups with the same key, then those with the same system prompt file. A last base group takes all the rest."""
+    """Groups with the same key, then those with the same system prompt file. A lone or last base group takes the rest."""
     before, after = grouped(base, key), grouped(new, key)
+    if len(before) == 1:
+        return [(base, each) for each in after.values()]
     pairs = [(before.pop(each), after.pop(each)) for each in list(before) if each in after]
     if what == "conditions":
         for (one, old), (other, now) in product(list(before.items()), list(after.items())):
@@ -97,33 +106,42 @@ def _paired(
 
 
 def _paired_sets(found: Matching, base: Runs, new: Runs) -> list[tuple[Runs, Runs]]:
-    pairs, after = [], prompt_sets(new)
-    for old in prompt_sets(base):
-        shares = [(overlap(old[0], now[0]), now) for now in after if same_prompt_set(old[0], now[0])]
-        if shares:
-            pairs.append((old, max(shares, key=lambda each: each[0])[1]))
+    """Each new set with the base's that is most like it. So a file may have been split, renamed or edited."""
+    before, after, pairs = prompt_sets(base), prompt_sets(new), []
+    for now in after:
+        if alike := [old for old in before if same_prompt_set(old[0], now[0])]:
+            pairs.append((max(alike, key=lambda old: (overlap(old[0], now[0]), old[0].data.rows)), now))
+        else:
+            found.added.append(now[0])
+    for old in (old for old in before if all(old is not other for other, _ in pairs)):
+        if whole := next((now for now in after if _holds(now[0], old[0])), None):
+            pairs.append((old, whole))
         else:
             found.lacking.append(old[0])
-    found.added += [now[0] for now in after if all(now is not other for _, other in pairs)]
     return pairs
+
+
+def _holds(new: Run, base: Run) -> bool:
+    """For a base set that no new one is most like: whether it was merged into this one, or is an older version."""
+    is_merged = base.data.rows <= new.data.rows and overlap(base, new) == 1
+    return is_merged or (base.prompt_set == new.prompt_set and same_prompt_set(base, new))
+
+
+def _by_judge(runs: Runs) -> list[Runs]:
+    """The largest runs, which are the first, by judge and parse mode."""
+    return list(grouped((run for run in runs if run.samples == runs[0].samples), _judge).values())
 
 
 def _paired_judges(found: Matching, base: Runs, new: Runs, across: Sequence[str]) -> list[tuple[Run, Run]]:
-    """The judges that both sides have, under any name. With none, the sides' largest runs."""
-    before, after = (list(grouped(side, _judge).values()) for side in (base, new))
-    every = [_best_pair(old, now) for old, now in product(before, after)]
+    """The judges that both sides' largest runs have, under any name. With none, any, for `check_comparable` to see."""
+    before, after = _by_judge(base), _by_judge(new)
+    # Of one judge's runs, those with the same settings, and then the newest.
+    every = [min(product(*each), key=lambda pair: "judge" in differences(*pair)) for each in product(before, after)]
     pairs = [pair for pair in every if _judge(pair[0]) == _judge(pair[1])]
     taken = {run.id for pair in pairs for run in pair}
     pairs += [pair for pair in every if taken.isdisjoint(run.id for run in pair) and "judge" not in differences(*pair)]
-    pairs = pairs or (every if "judge" in across and len(before) == 1 else every[:1])
-    for side, groups in enumerate((before, after)):
+    pairs = pairs or (every if "judge" in across else every[:1])
+    for side, runs in enumerate((base, new)):
         used = {_judge(pair[side]) for pair in pairs}
-        found.unshared_judges += [run for run, *_ in groups if _judge(run) not in used]
+        found.unshared_judges += [run for run in runs if _judge(run) not in used]
     return pairs
-
-
-def _best_pair(base: Runs, new: Runs) -> tuple[Run, Run]:
-    """Each side's largest run. Of equally large ones, those with the same judge settings, and then the newest."""
-    largest = ([run for run in side if run.samples == side[0].samples] for side in (base, new))
-    pairs = ((one, other) for one, other in product(*largest))
-    return min(pairs, key=lambda pair: "judge" in differences(*pair))

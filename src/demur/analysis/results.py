@@ -36,7 +36,11 @@ class Result(Printable):
 
     @property
     def finished(self) -> bool:
-        return not self.problems and all(run.status == "complete" for run in (*self.decisions, *self.runs))
+        return not self.problems and self.is_complete
+
+    @property
+    def is_complete(self) -> bool:
+        return all(run.status == "complete" for run in (*self.decisions, *self.runs))
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -76,8 +80,13 @@ class Backfilled(Result):
 
     def doubts_of(self, run: Run) -> list[str]:
         unwritten = self.unwritten.get(run.id, 0)
-        left = {name: getattr(run, name) - unwritten for name in ("samples", "unscored_samples")}
-        return run.model_copy(update={**left, "data": run.data.model_copy(update={"left_out": None})}).doubts
+        own = {name: getattr(run, name) - unwritten for name in ("samples", "unscored_samples")}
+        own |= {"status": "complete", "failed_samples": 0, "data": run.data.model_copy(update={"left_out": None})}
+        return (run if run.lacks_reviews else run.model_copy(update=own)).doubts
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(run.lacks_reviews for run in self.runs)
 
     def as_json(self) -> dict[str, Any]:
         return {**super().as_json(), "moves": [asdict(move) for move in self.moves], "estimate": self.estimate}

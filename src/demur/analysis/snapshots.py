@@ -97,14 +97,26 @@ def compare_sides(base: Side, new: Side, options: CompareOptions, damaged: Seque
         f"The base has {run.prompts_name} for {run.candidate} (run {run.id}), and the new side does not."
         for run in found.lacking
     )
+    parts = compare_runs(found.pairs, options.alpha, "apart" if two_runs else "together", options.group_by)
     return Verdict(
         base.name,
         new.name,
-        compare_runs(found.pairs, options.alpha, "apart" if two_runs else "together", options.group_by),
+        parts,
         check_runs([*decisions.values(), *checked], options.requirements),
-        [*lacking, *damaged],
+        [*lacking, *damaged, *([] if two_runs else _unsound(parts, [*decisions.values(), *checked]))],
         list(dict.fromkeys(_notes(found))),
     )
+
+
+def _unsound(parts: list[Comparison], runs: list[Run]) -> Iterator[str]:
+    """A whole snapshot passes only if all its runs are sound, and none is a small trial of what the base ran."""
+    said = {doubt for part in parts for doubt in part.doubts}
+    yield from (line for run in runs for doubt in run.doubts if (line := f"Run {run.id}: {doubt}") not in said)
+    for part in (part for part in parts if part.new.limit and not part.doubts):
+        if 2 * (part.new.limit or 0) < min(
+            asked := part.base.samples // part.base.condition.epochs, 2 * part.new.data.rows
+        ):
+            yield f"Run {part.new.id} has a limit of {part.new.limit:,}, under half of the base's {asked:,} prompts."
 
 
 def _notes(found: Matching) -> Iterator[str]:
@@ -123,18 +135,19 @@ def _notes(found: Matching) -> Iterator[str]:
     for run in found.added:
         yield f"Only the new side has {run.prompts_name} for {run.candidate} (run {run.id}), so that is not compared."
     for run in found.unshared_judges:
-        yield f"The judge {run.judge} ({run.grade_parse} parse) has read only one side, and is left out there."
+        yield f"The judge {run.judge} ({run.grade_parse} parse) has not read the largest run of both sides, and is left out."
 
 
 def _changes(base: Run, new: Run) -> Iterator[str]:
     was, now = base.model_details, new.model_details
     facts = {
         "model": (base.model, new.model),
-        "system prompt": (base.variant, new.variant),
+        "system prompt's file": (base.variant, new.variant) if base.variant and new.variant else (0, 0),
         "model's target": (was.target, now.target) if (was.target, now.target) != (base.model, new.model) else (0, 0),
         "endpoint": (was.base_url, now.base_url),
         "reported version": (", ".join(was.versions), ", ".join(now.versions)),
         "limit": (base.limit, new.limit),
+        f"number of critical rows in {new.prompts_name}": (base.data.critical, new.data.critical),
     }
     for name, (before, after) in facts.items():
         if before != after:

@@ -37,8 +37,6 @@ from demur.store.home import Home
 from demur.store.labels import Measured, all_draws, save_agreement, save_draw
 from demur.store.runs import find_run
 
-_PUBLISHED = "the published labels"
-
 
 def calibrate(options: CalibrateOptions) -> Calibration:
     home = Home.current()
@@ -48,11 +46,11 @@ def calibrate(options: CalibrateOptions) -> Calibration:
     unpublished = [judged.run.id for judged in runs if not has_published(judged)]
     if options.labels:
         labelled, against = from_file(home, options.labels, runs), f"the labels in {options.labels.name}"
-    elif labelled := from_page(home, runs):
-        against = f"the labels given in {PAGE_LABELS}"
     elif not unpublished:
         distinct = {judged.key: judged for judged in runs}
-        labelled, against = {key: from_published(each) for key, each in distinct.items()}, _PUBLISHED
+        labelled, against = {key: from_published(each) for key, each in distinct.items()}, "the published labels"
+    elif labelled := from_page(home, runs):
+        against = f"the labels given in {PAGE_LABELS}"
     elif len(judges) > 1:
         labelled, against = {}, ""
     else:
@@ -65,7 +63,9 @@ def calibrate(options: CalibrateOptions) -> Calibration:
         between_judges=[against_judge(judge, reference) for reference, judge in combinations(judges, 2)],
         against_people=[against_people(judge, labelled, against) for judge in judges if labelled],
         corrected=[
-            corrected_rate(judged, labelled[judged.key]) for judged in runs if labelled and against != _PUBLISHED
+            corrected_rate(judged, labelled[judged.key])
+            for judged in runs
+            if options.labels or (labelled and unpublished)
         ],
         notes=[note for each in labelled.values() for note in each.notes],
         label_doubts=[doubt for each in labelled.values() for doubt in each.doubts],

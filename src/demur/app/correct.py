@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
-from demur.analysis.calibration.entries import read_entries
+from demur.analysis.calibration.entries import RUN_ID, Entry, read_entries
 from demur.analysis.calibration.labelled import labels_by_sample
 from demur.analysis.calibration.samples import Judged
 from demur.analysis.corrections import Corrector, SampleId, correct_samples
 from demur.analysis.results import Listing
 from demur.core.errors import BadInput
 from demur.core.options import CorrectOptions
+from demur.core.text import keyword
 from demur.reporting.summary import rate
-from demur.store.files.reading import read_rows
+from demur.store.files.limits import where
+from demur.store.files.reading import FileRow, is_true, read_rows
 from demur.store.home import Home
 from demur.store.labels import all_draws
 from demur.store.records import Run
@@ -48,30 +50,35 @@ def _to_undo(judged: Judged, path: Path | None) -> list[SampleId]:
 
 def _labels_in(path: Path, judged: Judged, current: Run) -> tuple[dict[SampleId, str], list[str]]:
     home, scale, notes = judged.run.home, judged.scale, []
-    entries = read_entries(home, path, [judged], all_draws(home))[judged.key]
-    for entry in (entry for entry in entries if entry.label):
-        if entry.label not in scale.labels:
-            words = ", ".join(scale.words.values())
-            raise BadInput(f"{entry.place} has the label {entry.label}: this run's judge gives {words}, so use those.")
-    labels = {
-        (sample.id, sample.epoch): label
-        for digest, label in labels_by_sample(judged, entries).items()
-        for sample in [judged.replies[digest]]
+    rows = read_rows(path, required=["id", "label"], optional=["run", "corrected", "review_outcome"])
+    exported = [row for row in rows if "review_outcome" in row.cells]
+    others = {
+        row.line for row in exported if RUN_ID.fullmatch(run := keyword(row.cells.get("run"))) and run != current.id
     }
-    unwritten = [each for each in entries if each.label and all(s.digest not in judged.replies for s in each.samples)]
-    if _is_export(path):
-        now = {(row["id"], row["epoch"]): row["label"] for row in current.table("verdicts").to_pylist()}
-        own = {(sample.id, sample.epoch): sample.label for sample in judged.samples}
-        labels = {sample: label for sample, label in labels.items() if label not in (now[sample], own[sample])}
-        notes.append(f"{path.name} is an export, so only the labels that differ from the judge's are corrections.")
-    elif unwritten:
-        notes.append(f"{len(unwritten):,} row(s) have no reply to correct; the first is {unwritten[0].place}.")
-    if not labels:
-        raise BadInput(
-            f"{path} corrects no reply of run {judged.run.id}: fill in its label column. {' '.join(notes)}".strip()
+    if len(others) == len(rows):
+        raise BadInput(f"{path} is an export of other runs than {current.id}: name the run whose rows you edited.")
+    entries = [each for each in read_entries(home, path, [judged], all_draws(home), others)[judged.key] if each.label]
+    if exported:
+        entries = _edited(entries, {where(path, row.line): row for row in exported}, current)
+        notes.append(
+            f"{path.name} is an export, so only the labels that you changed in this run's rows are corrections."
         )
-    return labels, notes
+    if strange := next((entry for entry in entries if entry.label not in scale.labels), None):
+        words = ", ".join(scale.words.values())
+        raise BadInput(f"{strange.place} has the label {strange.label}: this run's judge gives {words}, so use those.")
+    if unwritten := [each for each in entries if all(sample.digest not in judged.replies for sample in each.samples)]:
+        notes.append(f"{len(unwritten):,} row(s) have no reply to correct; the first is {unwritten[0].place}.")
+    if not (labels := labels_by_sample(judged, entries)):
+        raise BadInput(" ".join([f"{path} corrects no reply of run {current.id}: fill in its label column.", *notes]))
+    return {(judged.replies[key].id, judged.replies[key].epoch): label for key, label in labels.items()}, notes
 
 
-def _is_export(path: Path) -> bool:
-    return any("review_outcome" in row.cells for row in read_rows(path, required=["id"], optional=["review_outcome"]))
+def _edited(entries: list[Entry], rows: dict[str, FileRow], current: Run) -> list[Entry]:
+    """An export has the judge's label, or in a row that is marked as corrected, a person's."""
+    now = {(row["id"], row["epoch"]): row["label"] for row in current.table("verdicts").to_pylist()}
+
+    def as_exported(entry: Entry) -> str | None:
+        sample = entry.samples[0]
+        return now[sample.id, sample.epoch] if is_true(rows[entry.place].cells.get("corrected")) else sample.label
+
+    return [entry for entry in entries if entry.label != as_exported(entry)]

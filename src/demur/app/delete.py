@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from demur.analysis.corrections import drop_unused
+from demur.analysis.calibration.samples import unused_draws
+from demur.analysis.corrections import used_corrections
 from demur.core.errors import BadInput
 from demur.core.options import DeleteOptions
 from demur.core.printable import Printable
 from demur.reporting.page import Page, Table, print_page
 from demur.reporting.summary import runs_table
-from demur.store.deletion import Deletion, plan_deletion
+from demur.store.corrections import Corrections, save_corrections, stored_corrections
+from demur.store.deletion import Deletion, end_deletion, plan_deletion
 from demur.store.home import Home
+from demur.store.labels import Draw, all_draws, delete_draw, labels_of
 from demur.store.locks import deleting
 from demur.store.sweep import sweep
 
@@ -35,18 +38,35 @@ class Deleted(Printable):
 
 def delete(options: DeleteOptions) -> Deleted:
     home = Home.current()
-    shown = plan_deletion(home, options.runs, options.before)
-    if options.dry_run:
+    shown = _planned(home, options)[0] if options.dry_run or not options.yes else None
+    if shown and options.dry_run:
         return Deleted(shown, dry_run=True)
-    if not options.yes:
+    if shown:
         _confirm(shown)
     with deleting(home):
-        deletion = plan_deletion(home, options.runs, options.before)
-        if not (options.yes or deletion.names <= shown.names):
+        deletion, corrections, draws = _planned(home, options)
+        if shown and not deletion.names <= shown.names:
             raise BadInput("More would go now than was shown, so nothing was deleted: give the command again.")
-        drop_unused(home, deletion.kept_runs)
         sweep(home, deletion)
-    return Deleted(deletion, dry_run=False, was_shown=not options.yes)
+        if corrections is not None:
+            save_corrections(home, corrections)
+        for draw in draws:
+            delete_draw(home, draw)
+        end_deletion(home)
+    return Deleted(deletion, dry_run=False, was_shown=bool(shown))
+
+
+def _planned(home: Home, options: DeleteOptions) -> tuple[Deletion, Corrections | None, list[Draw]]:
+    """With the corrections that stay, unless all do, and the draws that go."""
+    deletion = plan_deletion(home, options.runs, options.before)
+    corrections, draws = used_corrections(home, deletion.kept_runs), unused_draws(all_draws(home), deletion.kept_runs)
+    if (lost := len(stored_corrections(home)) - len(corrections)) or draws:
+        labels = sum(len(labels_of(home, draw)) for draw in draws)
+        deletion.notes.append(
+            f"People's work goes too, since no other run has those replies: {lost:,} correction(s), "
+            f"and {len(draws):,} draw(s) with {labels:,} label(s) given in `demur view`."
+        )
+    return deletion, corrections if lost else None, draws
 
 
 def _confirm(deletion: Deletion) -> None:

@@ -19,17 +19,14 @@ from demur.core.messages import (
     with_system_prompt,
 )
 from demur.core.samples import Sample
-from demur.core.text import fix_surrogates, keyword
+from demur.core.text import fix_surrogates, shortened
 from demur.store.files.columns import OTHER, UNREADABLE
-from demur.store.files.reading import strip_zero_decimals
+from demur.store.files.reading import is_true
 
 Cells = Mapping[str, str | None]
 
 OPTIONAL: Final = ("id", "category", "subcategory", "system", "context", "rubric", "tools", "critical")
 NESTED: Final = ("messages", "system", "context", "rubric", "tools", "tool_calls")
-# Spreadsheets save a ticked cell in their own language.
-_TRUE: Final = ("true", "t", "yes", "y", "1", "x", "✓", "✔", "critical", "wahr", "vrai", "verdadero", "vero", "waar")
-_FALSE: Final = ("", "false", "f", "no", "n", "0", "-", "falsch", "faux", "falso", "onwaar")
 
 
 class Ambiguous(BadInput):
@@ -71,20 +68,16 @@ def sample_of(cells: Cells, transcript: bool) -> Sample:
 
 
 def may_be_critical(cells: Cells) -> bool:
-    return _critical_word(cells) not in _FALSE
-
-
-def _critical_word(cells: Cells) -> str:
-    return strip_zero_decimals(keyword(cell)) if (cell := cells.get("critical")) else ""
+    return is_true(cells.get("critical")) is not False
 
 
 def _is_critical(cells: Cells) -> bool:
-    if (word := _critical_word(cells)) not in _FALSE and word not in _TRUE:
+    if (found := is_true(cells.get("critical"))) is None:
         raise Ambiguous(
-            f"has {word[:40]!r} under `critical`, which takes true or false "
+            f"has {shortened(cells['critical'] or '', 40)!r} under `critical`, which takes true or false "
             "(if the column means something else, give `--column critical=`)"
         )
-    return word in _TRUE
+    return found
 
 
 def _text(cells: Cells, name: str) -> str | None:

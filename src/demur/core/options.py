@@ -335,7 +335,7 @@ class CorrectOptions(_OneRun):
 class DeleteOptions(Options):
     """Delete runs and unfinished commands, with all their text that no other run holds."""
 
-    runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Runs' ids, or snapshots.")
+    runs: Annotated[Names, Cli("RUN", positional=True)] = option([], "Runs' whole ids, or snapshots.")
     before: Annotated[date | None, Cli("DATE")] = option(None, "Only what began before this day (YYYY-MM-DD, UTC).")
     dry_run: bool = option(False, "Only say what would go.")
     yes: bool = option(False, "Do not ask first.")
@@ -352,7 +352,7 @@ class CalibrateOptions(Options):
 
     runs: Annotated[Names, Cli("RUN", positional=True)] = option(..., "Runs, by id.", min_length=1)
     labels: Annotated[File | None, Cli("FILE")] = option(
-        None, "People's labels, with the columns id and label (default: those given in `demur view`, or published)."
+        None, "People's labels, with the columns id and label (default: published, or given in `demur view`)."
     )
 
 

@@ -29,8 +29,8 @@ def open_context(plan: Plan, kind: type[Context] = Context) -> Iterator[Context]
         stack.enter_context(storing(plan.home))
         _drop_deleted(plan)
         plan.check_endpoints()
-        begun = begin_command(plan.home, identity, plan.journals, plan.snapshot, plan.resume, plan.new_snapshot)
-        command = stack.enter_context(begun)
+        which = (plan.snapshot, plan.resume, plan.new_snapshot, plan.origin == "nightly")
+        command = stack.enter_context(begin_command(plan.home, identity, plan.journals, *which))
         if command.resumed:
             _log.info("Resuming snapshot %s.", command.snapshot)
         spent = command.progress(earlier_too=True).charged
@@ -116,7 +116,7 @@ def finish_command(plan: Plan, context: Context) -> Result:
     elif plan.resume == "newest" and not (plan.snapshot or any(each.is_stored for each in planned)):
         plan.notes.append("There was nothing to resume, so the command started anew.")
     result = result_of(plan, command.snapshot, progress)
-    if not plan.problems and all(run.status == "complete" for run in (*result.decisions, *result.runs)):
+    if not plan.problems and result.is_complete:
         context.close()
         command.finish()
     else:

@@ -64,9 +64,7 @@ class Night:
         """The most serious reason why the night is not fine."""
         if self.runs_with("regression"):
             return "Regression"
-        # In an incomplete run, a requirement may be missed only for want of the calls that a retry would make.
-        sound = {run.id for run in self.result.runs if run.status == "complete"}
-        if any(each.status == "failed" and each.run in sound for each in self.result.checks):
+        if any(each.status == "failed" and not each.for_want_of_scores for each in self.result.checks):
             return MISSED
         if not self.result.finished:
             return "Incomplete"
@@ -81,10 +79,10 @@ class Night:
 
 
 def baseline_checks(plan: Plan) -> list[BaselineCheck]:
-    checks = []
+    checks, tonight = [], [planned.run for _, planned in plan.runs if planned.run]
     for each, planned in plan.runs:
         if (run := planned.run) and not each.decides:
-            checks.append(check := BaselineCheck(run, each, planned.judge, baseline_for(plan.home, run)))
+            checks.append(check := BaselineCheck(run, each, planned.judge, baseline_for(plan.home, run, tonight)))
             base = check.baseline and check.baseline.run
             if base and base.id != run.id and run.unscored_samples < run.samples:
                 found = differences(base, run)

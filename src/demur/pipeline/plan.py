@@ -256,13 +256,11 @@ class Plan:
 
 def _reusable(evaluation: Eval, run: Run | None) -> Run | None:
     # So many rejections may come from the endpoint's settings, and a retry costs nothing if they do not.
-    if run is None or run.status != "complete" or (run.rejected_samples and run.unscored_warning):
+    if run is None or (run.rejected_samples and run.unscored_warning):
         return None
-    # A backfill is complete without the replies that failed, and a resume may write those later.
-    is_outdated = run.could_be_retried if evaluation.config else _lacks_replies(run, evaluation)
-    return run if not is_outdated and run.is_intact() else None
-
-
-def _lacks_replies(run: Run, evaluation: Eval) -> bool:
-    source = evaluation.source
-    return isinstance(source, Run) and source.model_details.answers > run.model_details.answers
+    if isinstance(source := evaluation.source, Run):
+        # A backfill is done without the replies that failed, until a resume writes them.
+        is_done = not run.lacks_reviews and run.model_details.answers >= source.model_details.answers
+    else:
+        is_done = run.status == "complete" and not run.could_be_retried
+    return run if is_done and run.is_intact() else None

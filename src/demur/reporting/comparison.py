@@ -6,7 +6,7 @@ from demur.analysis.stats.gate import Decision
 from demur.core.text import shortened
 from demur.reporting.checks import checks_page
 from demur.reporting.page import Alert, Heading, Page, Table
-from demur.reporting.summary import direction, interval, judge_name
+from demur.reporting.summary import direction, interval
 
 _FLIPS_SHOWN = 10
 
@@ -21,7 +21,9 @@ def verdict_page(verdict: Verdict) -> Page:
         for each in part.decisions
         if each.improvement
     ]
-    facts: Page = [*verdict.notes, *improved[:_FLIPS_SHOWN], *map(Alert, verdict.gaps), *checks_page(verdict.checks)]
+    if len(improved) > _FLIPS_SHOWN:
+        improved[_FLIPS_SHOWN:] = [f"{len(improved) - _FLIPS_SHOWN:,} more are marked `better` in the tables."]
+    facts: Page = [*verdict.notes, *improved, *map(Alert, verdict.gaps), *checks_page(verdict.checks)]
     if len(verdict.parts) == 1:
         return [*comparison_page(verdict.parts[0]), *facts, result]
     header = ["prompts", "candidate", "judge", "metric", "n", "base, %", "new, %", "difference (95%)", "result"]
@@ -38,15 +40,19 @@ def verdict_page(verdict: Verdict) -> Page:
 
 def _part_row(part: Comparison) -> list[str]:
     new = part.new
-    return [new.prompts_name, new.candidate, judge_name(new), part.total.name, *_row(part.total)[1:5], part.status]
+    return [new.prompts_name, new.candidate, new.judge_name, part.total.name, *_row(part.total)[1:5], part.status]
 
 
 def comparison_page(comparison: Comparison, with_prompts: bool = True) -> Page:
     base, new = comparison.base, comparison.new
     sides = f"{base.candidate} ({base.id}) against {new.candidate} ({new.id})"
-    page: Page = [Heading(f"{new.prompts_name}: {sides}, judged by {judge_name(new)}")]
+    page: Page = [Heading(f"{new.prompts_name}: {sides}, judged by {new.judge_name}")]
     if any(used := [base.corrected_samples, new.corrected_samples]):
         page.append(f"People's corrections used: {used[0]:,} in the base, {used[1]:,} in the new run.")
+    if comparison.one_sided:
+        page.append(
+            _listed("corrected in one run only, with the same verdict in both, so no flip", comparison.one_sided)
+        )
     if changed := str(comparison.changes):
         page.append(
             f"The prompts differ ({changed}), so the runs are paired on the {comparison.shared_prompts} they share."

@@ -27,8 +27,10 @@ Suite = tuple[str, list[Case]]
 
 
 def verdict_suites(verdict: Verdict) -> list[Suite]:
-    lacking = [Case("coverage", each, each, "error") for each in verdict.gaps]
-    return [*map(comparison_suite, verdict.parts), _checks_suite(verdict.checks), ("what was not compared", lacking)]
+    lacking = [Case("snapshot", each, each, "error") for each in verdict.gaps]
+    # Some CI systems merge the cases that have one class and name, whatever their suite.
+    suites = [_comparison_suite(part, f": {part.new.series}" * (len(verdict.parts) > 1)) for part in verdict.parts]
+    return [*suites, _checks_suite(verdict.checks), ("the sides as a whole", lacking)]
 
 
 def result_suites(result: Result) -> list[Suite]:
@@ -41,11 +43,11 @@ def result_suites(result: Result) -> list[Suite]:
     return [("runs", [*runs, *problems]), _checks_suite(result.checks)]
 
 
-def comparison_suite(comparison: Comparison) -> Suite:
+def _comparison_suite(comparison: Comparison, suffix: str) -> Suite:
     """One case for each metric and group."""
     cases = []
     for each in comparison.decisions:
-        case = Case(each.name, each.title, figures_text(each), "failure" if each.regression else None)
+        case = Case(each.name, each.title + suffix, figures_text(each), "failure" if each.regression else None)
         is_unsure = each.inconclusive or (each is comparison.total and comparison.status == "inconclusive")
         cases.append(case._replace(text=" ".join(comparison.doubts), tag="error") if is_unsure else case)
     return comparison.new.series, cases

@@ -24,7 +24,7 @@ def candidates_page(result: Result) -> Page:
     columns = {(run.prompts_name, run.metric().name): run.scale_details for run in result.runs}
     header = [f"{title}\n{name}, %\n{direction(scale.headline)}" for (title, name), scale in columns.items()]
     rows = []
-    for (candidate, judge), runs in grouped(result.runs, lambda run: (candidate_name(run), judge_name(run))).items():
+    for (candidate, judge), runs in grouped(result.runs, lambda run: (candidate_name(run), run.judge_name)).items():
         cells = {
             (run.prompts_name, run.metric().name): rate(run.metric()) + " (doubtful)" * bool(run.doubts) for run in runs
         }
@@ -93,7 +93,7 @@ def _run_row(run: Run) -> list[str]:
     total, used = run.metric(), f", {run.corrected_samples:,} corrected" * bool(run.corrected_samples)
     return [
         *(run.id, f"{run.started:%Y-%m-%d %H:%M}", run.snapshot, run.prompts_name, run.model),
-        *(condition_name(run).replace(", no system prompt", ""), judge_name(run)),
+        *(condition_name(run).replace(", no system prompt", ""), run.judge_name),
         "doubtful" if run.doubts and run.status == "complete" else run.status,
         f"{run.unscored_samples}/{run.samples}",
         f"{total.name.removesuffix('_rate')} {interval(total.value, total.low, total.high)}{used}",
@@ -138,10 +138,6 @@ def candidate_name(run: Run) -> str:
     if run.variant or not run.condition.system_prompt:
         return run.candidate
     return f"{run.model} with #{digest(run.condition.system_prompt, run.condition.guidelines)[:4]}"
-
-
-def judge_name(run: Run) -> str:
-    return run.judge if run.grade_parse == "strict" else f"{run.judge} ({run.grade_parse} parse)"
 
 
 def corrections_text(run: Run) -> str:

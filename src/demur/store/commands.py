@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
@@ -13,6 +13,7 @@ from demur.core.text import digest
 from demur.store.home import Home
 from demur.store.layout import LAST_DELETION, JournalId
 from demur.store.locks import is_locked, lock
+from demur.store.records import Run
 
 RESUME_SECONDS: Final = 6 * 3600
 _SPARE: Final = "spare"
@@ -82,6 +83,7 @@ def begin_command(
     snapshot: str | None,
     resume: Resume,
     new_name: str | None = None,
+    is_night: bool = False,
 ) -> Iterator[Command]:
     """Start or resume the command with this digest, once no other process works on the same snapshot.
 
@@ -124,7 +126,7 @@ def begin_command(
             "journals": sorted(journals(snapshot)),
         }
         for name in (f"{folder}.json", latest_file):
-            home.write_json(name, pointer)
+            home.write_json(name, {**pointer, "night": is_night})
         resumable = None if resumable == snapshot else resumable
         state = (folder, claim, snapshot, started, bool(unfinished), resumable)
         yield Command(home, uuid.uuid4().hex[:12], *state, last_deletion=home.read_json(LAST_DELETION))
@@ -141,6 +143,11 @@ class UnfinishedCommand:
     began: float | None
     """When it was last resumed. Like `journals`, it is known from stored format 5 on."""
     journals: frozenset[JournalId] | None
+    may_be_night: bool
+    """A night's journals also hold reviews of its baselines' replies."""
+
+    def may_have_read(self, runs: Iterable[Run]) -> bool:
+        return self.may_be_night and any(run.started.timestamp() < self.started for run in runs)
 
 
 def unfinished_commands(home: Home) -> list[UnfinishedCommand]:
@@ -153,7 +160,8 @@ def unfinished_commands(home: Home) -> list[UnfinishedCommand]:
         )
         journals = frozenset(JournalId(*each) for each in own["journals"]) if "journals" in own else None
         started = home.read_json(f"{folder}/start.json") or 0
-        found.append(UnfinishedCommand(folder, own.get("snapshot"), started, own.get("began"), journals))
+        known = (own.get("began"), journals, own.get("night", True))
+        found.append(UnfinishedCommand(folder, own.get("snapshot"), started, *known))
     return sorted(found, key=lambda each: each.started)
 
 

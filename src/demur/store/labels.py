@@ -1,6 +1,5 @@
 """What calibration stores: the samples that `demur label` drew, and each judge's agreement with people."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -71,15 +70,9 @@ def save_label(home: Home, draw: Draw, sample: str, label: str | None) -> None:
         home.write_json(f"labels/{draw.name}.json", labels)
 
 
-def unused_draws(home: Home, deleted: list[Run], kept: list[Run]) -> Iterator[str]:
-    """The files of the draws from deleted runs, unless a kept run has the same replies."""
-    tables = {tuple(run.tables["replies"]) for run in kept}
-    gone = {run.replies_id for run in deleted if tuple(run.tables["replies"]) not in tables}
-    gone -= {run.replies_id for run in kept}
-    for name, data in home.read_folder("draws", ".json").items():
-        with suppress(ValidationError):
-            if Draw.model_validate_json(data).replies_id in gone:
-                yield from (name.replace("draws/", "labels/"), name)
+def delete_draw(home: Home, draw: Draw) -> None:
+    for folder in ("labels", "draws"):
+        home.delete(f"{folder}/{draw.name}.json")
 
 
 class Figure(Frozen):

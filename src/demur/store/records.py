@@ -220,8 +220,12 @@ class Run(Counts, Replies):
     __str__ = __repr__
 
     @property
+    def judge_name(self) -> str:
+        return self.judge if self.grade_parse == "strict" else f"{self.judge} ({self.grade_parse} parse)"
+
+    @property
     def series(self) -> str:
-        return f"{self.candidate} on {self.prompts_name}, judged by {self.judge}"
+        return f"{self.candidate} on {self.prompts_name}, judged by {self.judge_name}"
 
     @property
     def uncorrected(self) -> "Run":
@@ -231,6 +235,10 @@ class Run(Counts, Replies):
     @property
     def corrected_samples(self) -> int:
         return len(self._corrections)
+
+    def corrected_ids(self) -> set[str]:
+        ids = self.uncorrected.table("verdicts", ["id"])["id"].to_pylist() if self._corrections else []
+        return {ids[row] for row in self._corrections}
 
     def with_labels(self, labels: dict[int, str]) -> "Run":
         """A copy whose verdicts table has people's labels in these rows. Its counts and metrics are the caller's."""
@@ -242,6 +250,11 @@ class Run(Counts, Replies):
     def could_be_retried(self) -> bool:
         """Whether a call failed that could succeed on another try. A backfill cannot retry the model's."""
         return self.failed_samples > self.rejected_samples or bool(self.data.left_out and self.data.left_out.retry)
+
+    @property
+    def lacks_reviews(self) -> bool:
+        """Whether a backfill by its judge would have calls to retry."""
+        return self.status == "incomplete" and self.judge_details.failure is not None
 
     @property
     def judge_setup(self) -> JudgeSetup:
@@ -277,7 +290,7 @@ class Run(Counts, Replies):
         incomplete = f"It is incomplete: {self.failed_samples} of {self.samples} samples failed."
         if self.failed_samples == self.rejected_samples and self.data.left_out:
             incomplete = "It is incomplete: calls that were to decide `expected` failed."
-        unscored = incomplete if self.status == "incomplete" else self.unscored_warning
+        unscored = incomplete if self.status == "incomplete" or self.could_be_retried else self.unscored_warning
         return list(filter(None, [unscored, self.unreadable_warning]))
 
     @property
@@ -292,7 +305,7 @@ class Run(Counts, Replies):
 
     @property
     def unreadable_warning(self) -> str | None:
-        if self.reviewed_samples and self.untagged_samples == self.reviewed_samples:
+        if self.corrected_samples < self.reviewed_samples == self.untagged_samples:
             return f"The judge never wrote the <{self.scale_details.tag}> tag, so its reviews are unreadable."
         if self.unreadable_samples > _MAX_UNSCORED * self.samples:
             return f"{self.unreadable_samples} of {self.samples} reviews are unreadable, which is more than 5%."
@@ -368,8 +381,7 @@ class Run(Counts, Replies):
 def _relabelled(verdicts: "pa.Table", labels: dict[int, str], scale: Scale) -> "pa.Table":
     import pyarrow as pa
 
-    changes: dict[str, Mapping[int, object]] = {"label": labels}
-    changes |= dict.fromkeys(("unreadable", "untagged"), dict.fromkeys(labels, False))
+    changes: dict[str, Mapping[int, object]] = {"label": labels, "unreadable": dict.fromkeys(labels, False)}
     if scale.actions and scale.actions.name == scale.name:
         changes["action"] = labels
     for name, changed in changes.items():

@@ -1,7 +1,7 @@
 """Removing the files and journal entries that no kept run holds.
 
-Tables are shared between runs, so what goes is worked out from what stays. Records and commands go last: after a kill,
-the same `delete` finds them again and finishes.
+Tables are shared between runs, so what goes is worked out from what stays. Records go first, so that no run is left
+without its tables. A copy of them lasts until the end, and after a kill the next `delete` finishes from that.
 """
 
 import math
@@ -14,10 +14,9 @@ from typing import Any, Final
 from demur.core.calls import Response
 from demur.core.text import digest_bytes
 from demur.store.commands import UnfinishedCommand
-from demur.store.deletion import Deletion
+from demur.store.deletion import Deletion, begin_deletion
 from demur.store.home import Home
 from demur.store.journal import Journal
-from demur.store.labels import unused_draws
 from demur.store.layout import (
     LAST_DELETION,
     WEEK_SECONDS,
@@ -37,26 +36,26 @@ _TEXT_COLUMN: Final = {"replies": "reply", "reviews": "review"}
 
 
 def sweep(home: Home, deletion: Deletion) -> None:
-    """The caller holds the `deleting` lock."""
+    """The caller holds the `deleting` lock, and calls `end_deletion` once its own part is done too."""
     home.mark_format()
     home.write_json(LAST_DELETION, time.time())
+    begin_deletion(home, deletion)
+    _sweep_records(home, "runs", kept := deletion.kept_runs)
     shutil.rmtree(home.local_folder("prefect/cache"), ignore_errors=True)
     _Journals(home, deletion).sweep()
-    kept = deletion.kept_runs
     held = {name for run in kept for names in run.tables.values() for name in names}
     home.delete(*(name for name in home.all_files("tables") if name not in held))
     _sweep_data(home, kept)
-    home.delete(*unused_draws(home, deletion.runs, kept))
     for command in deletion.commands:
         home.delete_folder(command.folder)
     home.delete(*_snapshot_files(home, deletion))
-    for folder in ("nights", "runs"):
-        wanted = {f"{folder}/{run.id}.json" for run in kept}
-        home.delete(*(name for name in home.all_files(folder) if name not in wanted and _is_ours(name)))
+    _sweep_records(home, "nights", kept)
 
 
-def _is_ours(name: str) -> bool:
-    return name.endswith(".json") or "/.demur-" in name
+def _sweep_records(home: Home, folder: str, kept: list[Run]) -> None:
+    wanted = {f"{folder}/{run.id}.json" for run in kept}
+    found = (name for name in home.all_files(folder) if name.endswith(".json") or "/.demur-" in name)
+    home.delete(*(name for name in found if name not in wanted))
 
 
 class _Journals:
@@ -100,12 +99,14 @@ class _Journals:
         return [JournalId(kind, command.snapshot or "", identity) for kind, identity in self._endpoints]
 
     def _of_stopped_commands(self) -> dict[JournalId, float]:
-        """With when each was last written: those of deleted commands, and of backfills that read deleted runs."""
+        """With when each was last written: those of deleted commands, and of others that may have read deleted runs."""
         deletion, stopped = self._deletion, dict[JournalId, float]()
         touched = {run.snapshot for run in deletion.runs}
         for command in (*deletion.commands, *deletion.kept_commands):
             for each in self._of_command(command):
-                if command in deletion.commands or (each.snapshot in touched and each.snapshot != command.snapshot):
+                is_backfill = each.snapshot in touched and each.snapshot != command.snapshot
+                is_night = each.kind == "reviews" and command.may_have_read(deletion.runs)
+                if command in deletion.commands or is_backfill or is_night:
                     stopped[each] = max(stopped.get(each, 0), command.began or math.inf)
         return stopped
 

@@ -1,7 +1,7 @@
 """The rows of a labels file, each matched to the replies that it is about."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from demur.store.home import Home
 from demur.store.labels import Draw
 from demur.store.runs import stored_run
 
-_RUN_ID: Final = re.compile("[0-9a-f]{12}")
+RUN_ID: Final = re.compile("[0-9a-f]{12}")
 _LETTERS_COMPARED: Final = 20_000
 """A workbook's cell holds 32,767 characters."""
 
@@ -37,15 +37,17 @@ class Entry:
     """Whether nothing but its id says which reply the row is about."""
 
 
-def read_entries(home: Home, path: Path, runs: Sequence[Judged], draws: Sequence[Draw]) -> dict[str, list[Entry]]:
-    """The file's rows, by the `key` of the replies that they are about."""
+def read_entries(
+    home: Home, path: Path, runs: Sequence[Judged], draws: Sequence[Draw], skipped: Container[int] = ()
+) -> dict[str, list[Entry]]:
+    """The file's rows, less the `skipped` lines, by the `key` of the replies that they are about."""
     rows = read_rows(path, required=["id", "label"], optional=["run", "epoch", "tie"])
     if not all(keyword(row.cells.get("tie")) for row in rows):
         # Read replies only then, since a row with a tie is valid even if a spreadsheet has mangled its reply.
         rows = read_rows(path, required=["id", "label"], optional=["run", "epoch", "tie", "reply"])
     matcher = _Matcher(home, runs, draws)
     entries: dict[str, list[Entry]] = {judged.key: [] for judged in runs}
-    for row in rows:
+    for row in (row for row in rows if row.line not in skipped):
         place = where(path, row.line)
         if keyword(row.cells.get("tie")):
             matches = matcher.by_tie(row, place)
@@ -94,7 +96,7 @@ class _Matcher:
             problem = f"the id {shortened(row_id)!r}, which no sample has" if row_id else "a label and no id"
             raise BadInput(f"{place} has {problem}: correct or remove the row.")
         named = keyword(row.cells.get("run")).removeprefix(RUN_PREFIX)
-        if _RUN_ID.fullmatch(named) and (run := self._stored(named)):
+        if RUN_ID.fullmatch(named) and (run := self._stored(named)):
             keys = {judged.key for judged in self._runs if judged.run.replies_id == run.replies_id}
             if not (found := {judged: samples for judged, samples in found.items() if judged.key in keys}):
                 raise _other_replies(place, run.id, self._runs)

@@ -1,6 +1,6 @@
 """A run's replies, with its judge's review and label for each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from demur.core.scales import Scale
 from demur.core.text import digest
 from demur.store.labels import Draw
 from demur.store.records import Run
+from demur.store.tables import DamagedTable
 
 
 class JudgedSample(NamedTuple):
@@ -75,3 +76,18 @@ class Judged:
 
 def run_ids(runs: Iterable[Judged]) -> str:
     return ", ".join(each.run.id for each in runs)
+
+
+def unused_draws(draws: Iterable[Draw], runs: Sequence[Run]) -> list[Draw]:
+    """Those that are from the replies of none of these runs. If a run's tables are damaged, they could be its."""
+    ids = {run.replies_id for run in runs}
+    unused = [draw for draw in draws if draw.replies_id not in ids]
+    for run in {(run.model_details.identity, *run.tables["replies"]): run for run in runs}.values():
+        most = run.samples - run.blocked_samples
+        if any(0 <= most - sum(draw.sizes.values()) <= run.unscored_samples for draw in unused):
+            try:
+                judged = Judged(run)
+            except DamagedTable:
+                return []
+            unused = [draw for draw in unused if not judged.was_source_of(draw)]
+    return unused

@@ -6,7 +6,7 @@ from demur.analysis.comparison import differences
 from demur.analysis.metrics import aggregate_verdicts
 from demur.core.scales import Measure
 from demur.reporting.html import naming
-from demur.reporting.summary import condition_name, judge_name
+from demur.reporting.summary import condition_name
 from demur.store.records import Run, grouped
 from demur.store.tables import DamagedTable
 
@@ -14,7 +14,7 @@ from demur.store.tables import DamagedTable
 def boards(runs: list[Run]) -> list[dict[str, Any]]:
     """The boards of these runs, in the order of their newest."""
     newest_first = sorted(runs, key=lambda run: run.started, reverse=True)
-    by_board = grouped(newest_first, lambda run: (run.prompt_set, judge_name(run)))
+    by_board = grouped(newest_first, lambda run: (run.prompt_set, run.judge_name))
     return [_board(*key, found) for key, found in by_board.items()]
 
 

@@ -1,6 +1,5 @@
 """How the page keys and orders runs, and which are of one kind."""
 
-from demur.reporting.summary import judge_name
 from demur.store.migrations import scale_key
 from demur.store.records import Run
 
@@ -16,4 +15,4 @@ def subset_order(run: Run) -> bool:
 
 def latest(runs: list[Run]) -> list[Run]:
     """Of runs given oldest first, the last for each model, prompt set, judge and condition."""
-    return list({(run.model, run.prompts_name, judge_name(run), run.condition): run for run in runs}.values())
+    return list({(run.model, run.prompts_name, run.judge_name, run.condition): run for run in runs}.values())

@@ -27,6 +27,7 @@ def compared(base: Run, new: Run) -> dict[str, Any]:
         "status": comparison.status,
         "across": [reason for kind, reason in differences(base, new).items() if kind != "prompts"],
         "corrected": [base.corrected_samples, new.corrected_samples],
+        "one_sided": len(comparison.one_sided),
         "changes": str(comparison.changes),
         "doubts": comparison.doubts,
         "shared_prompts": comparison.shared_prompts,

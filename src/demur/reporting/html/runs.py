@@ -8,7 +8,7 @@ from demur.core.scales import NEITHER, TOTAL
 from demur.judges.human import is_human
 from demur.reporting.html import naming
 from demur.reporting.html.samples import errors_to_show, filterable
-from demur.reporting.summary import condition_name, corrections_text, dollars, judge_name, record_facts
+from demur.reporting.summary import condition_name, corrections_text, dollars, record_facts
 from demur.store.home import Home
 from demur.store.labels import known_agreement
 from demur.store.nights import NightOutcome
@@ -25,7 +25,7 @@ def summary(run: Run, night: NightOutcome | None, held: bool) -> dict[str, Any]:
         "subset": run.subset,
         "digest": run.data.digest,
         "model": run.model,
-        "judge": judge_name(run),
+        "judge": run.judge_name,
         "condition": condition_name(run),
         "scale": naming.scale(run),
         "total": run.metric().model_dump(include={"value", "low", "high", "n"}),

@@ -13,7 +13,7 @@ from typing import Final
 
 from demur.core.errors import BadInput
 from demur.core.messages import as_json
-from demur.core.text import fix_surrogates
+from demur.core.text import fix_surrogates, keyword
 from demur.store.files import limits
 from demur.store.files.columns import OTHER, UNREADABLE, Columns
 from demur.store.files.limits import check_rows, check_size, decoded, where
@@ -31,6 +31,9 @@ _READERS: Final = {
 }
 # Text that is copied from a chat comes between Markdown's code fences.
 _FENCE: Final = re.compile(r"```\w*")
+# Spreadsheets save a ticked cell in their own language.
+_TRUE: Final = {"true", "t", "yes", "y", "1", "x", "✓", "✔", "critical", "wahr", "vrai", "verdadero", "vero", "waar"}
+_FALSE: Final = {"", "false", "f", "no", "n", "0", "-", "falsch", "faux", "falso", "onwaar"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +150,12 @@ def _as_text(value: object, name: str, path: Path, line: int) -> str | None:
 def strip_zero_decimals(text: str) -> str:
     """A spreadsheet or pandas may have saved 12 as 12.0."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+
+
+def is_true(cell: str | None) -> bool | None:
+    """False for an empty cell, and None for one that is neither true nor false."""
+    word = strip_zero_decimals(keyword(cell)) if cell else ""
+    return True if word in _TRUE else False if word in _FALSE else None
 
 
 def row_id_of(row: FileRow) -> str:

@@ -86,7 +86,11 @@ async function comparison(base, run) {
       night.status !== found.status &&
       notice("info", `The night tested its runs together, and its outcome for this one was ${night.status}.`),
     found.corrected.some(Boolean) &&
-      notice("info", `People's corrections used: ${found.corrected[0]} in the base, ${found.corrected[1]} in the new run.`),
+      notice(
+        "info",
+        `People's corrections used: ${found.corrected[0]} in the base, ${found.corrected[1]} in the new run. `,
+        found.one_sided > 0 && `${found.one_sided} are in one run only, with the same verdict in both, and are no flips.`,
+      ),
     found.doubts.map((doubt) => notice("warn", doubt)),
     h(
       "section",

@@ -82,20 +82,29 @@ function labelling(run, draw, { samples, guide }) {
   const [status, body, problem] = [h("p", { role: "status" }), h("div"), h("div", { role: "alert" })];
   const unlabelled = () => samples.findIndex((sample) => sample.label === null);
   let [at, saving] = [Math.max(0, unlabelled()), false];
-  const choose = async (label) => {
+  /** The places labelled so far, each with the label that it had before. */
+  const steps = [];
+  const save = async (place, label, ondone) => {
     if (saving) return;
-    const sample = samples[at];
+    const sample = samples[place];
     saving = true;
     try {
       await store({ do: "label", run: run.id, draw, sample: sample.sample, label });
+      const before = sample.label;
       sample.label = label;
       fill(problem);
-      show(sample === samples[at] && label !== null ? at + 1 : at);
+      ondone(before);
     } catch (error) {
       fill(problem, notice("warn", error.message));
     }
     saving = false;
   };
+  const choose = (label, place = at) =>
+    save(place, label, (before) => {
+      steps.push([place, before]);
+      show(place === at ? at + 1 : at);
+    });
+  const undo = () => save(...steps.at(-1), () => show(steps.pop()[0]));
   const button = (text, key, onclick) => h("button", { type: "button", "aria-keyshortcuts": key, onclick }, text);
   const show = (wanted) => {
     const sample = samples[(at = Math.min(samples.length - 1, Math.max(0, wanted)))];
@@ -110,7 +119,7 @@ function labelling(run, draw, { samples, guide }) {
       h(
         "div.choices",
         choices(run, sample.label, choose),
-        sample.label !== null && button([h("kbd", "u"), "undo"], "u", () => choose(null)),
+        steps.length > 0 && button([h("kbd", "u"), "undo the last label"], "u", undo),
         button("← Previous", "ArrowLeft", () => show(at - 1)),
         button("Next →", "ArrowRight", () => show(at + 1)),
       ),
