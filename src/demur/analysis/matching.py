@@ -83,7 +83,7 @@ def _judge(run: Run) -> tuple[str, str]:
 def _paired(
     found: Matching, base: Runs, new: Runs, key: Callable[[Run], Hashable], what: str
 ) -> list[tuple[Runs, Runs]]:
-    """Groups with the same key, then those with the same system prompt file. A lone or last base group takes the rest."""
+    """Groups with the same key, then with the same system prompt file. A lone or last base group takes the rest."""
     before, after = grouped(base, key), grouped(new, key)
     if len(before) == 1:
         return [(base, each) for each in after.values()]

@@ -135,7 +135,7 @@ def _notes(found: Matching) -> Iterator[str]:
     for run in found.added:
         yield f"Only the new side has {run.prompts_name} for {run.candidate} (run {run.id}), so that is not compared."
     for run in found.unshared_judges:
-        yield f"The judge {run.judge} ({run.grade_parse} parse) has not read the largest run of both sides, and is left out."
+        yield f"The judge {run.judge_name} has not read the largest run of both sides, and is left out."
 
 
 def _changes(base: Run, new: Run) -> Iterator[str]:
