@@ -18,7 +18,9 @@ from stand import DEMUR, Stand, serving, timed, workplace
 
 from demur.store.home import Home
 from demur.store.journal import Journal
+from demur.store.records import Run, Stage
 from demur.store.runs import all_runs, save_run
+from demur.store.tables import read_table, write_table
 
 Lines = Iterator[tuple[str, str]]
 COCONOT = ["coconot", "--subset", "original"]
@@ -46,6 +48,14 @@ def sizes(stand: Stand) -> Lines:
             yield f"`{command[0]}`, {count:,} prompts", f"{took:.2f} s"
 
 
+def _own(run: Run, night: int) -> dict[Stage, list[str]]:
+    """Its tables, with the replies under new names, as a real night's would be."""
+    shards = (
+        read_table(run.home, [name]).replace_schema_metadata({"night": str(night)}) for name in run.tables["replies"]
+    )
+    return {**run.tables, "replies": [write_table(run.home, "replies", shard) for shard in shards]}
+
+
 def _fill_with_nights(home: Home, nights: int) -> None:
     """Copy the stored night's records back in time, with as many other reviews and cache records for each night."""
     night = all_runs(home)[0]
@@ -56,7 +66,7 @@ def _fill_with_nights(home: Home, nights: int) -> None:
         for run in night:
             name = hashlib.sha256(f"{run.id}{days}".encode()).hexdigest()
             earlier = {"id": name[:12], "replies_id": name, "started": run.started - timedelta(days)}
-            save_run(home, run.model_copy(update={**earlier, "snapshot": f"night-{days}"}))
+            save_run(home, run.model_copy(update={**earlier, "snapshot": f"night-{days}", "tables": _own(run, days)}))
             for _ in range(run.samples):
                 journal.add(chance.randbytes(16).hex(), {"text": chance.randbytes(150).hex() * 2})
         journal.flush()

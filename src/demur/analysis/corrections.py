@@ -1,7 +1,10 @@
 """Applying people's corrections to runs. A correction holds wherever the same reply to the same prompt comes."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from statistics import fmean
+from typing import Final
 
 from demur.analysis.metrics import Outcomes, aggregate_verdicts, outcomes_by_group
 from demur.analysis.overlap import asked_in
@@ -13,8 +16,10 @@ from demur.store.corrections import Corrections, ReplyKey, editing_corrections, 
 from demur.store.home import Home
 from demur.store.locks import storing
 from demur.store.records import Metric, Run, label_counts
-from demur.store.tables import DamagedTable
+from demur.store.tables import DamagedTable, read_table
 
+_READERS: Final = 16
+"""Each run with a corrected prompt has its replies read, which in a bucket is mostly waiting."""
 SampleId = tuple[str, int]
 """A prompt's id and an epoch."""
 
@@ -47,7 +52,10 @@ class Corrector:
 
 
 def corrected(home: Home, runs: Iterable[Run]) -> list[Run]:
-    return list(map(Corrector(home), runs))
+    if not (correct := Corrector(home)).corrections:
+        return [run.uncorrected for run in runs]
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(pool.map(correct, runs))
 
 
 def correct_samples(run: Run, labels: Mapping[SampleId, str | None]) -> int:
@@ -99,7 +107,8 @@ def used_corrections(home: Home, runs: Iterable[Run]) -> Corrections:
     """Those that apply to any of these runs. If one's tables are damaged, any could."""
     correct = Corrector(home)
     try:
-        used = {key for run in runs for key in correct.keys_in(run).values()}
+        with ThreadPoolExecutor(_READERS) as pool:
+            used = {key for keys in pool.map(correct.keys_in, runs) for key in keys.values()}
     except DamagedTable:
         return correct.corrections
     return {key: label for key, label in correct.corrections.items() if key in used}
@@ -121,13 +130,20 @@ def _keys(run: Run, ids: Set[str]) -> dict[SampleId, tuple[int, ReplyKey]]:
     if not ids:
         return {}
     contents, classes = asked_in(run), _classes(run)
-    replies = run.table("replies", ["id", "epoch", "outcome", "reply"])
+    found = _reply_digests(run.home.url, tuple(run.tables["replies"]), frozenset(ids))
+    return {sample: (row, ReplyKey(classes, contents[sample[0]], reply)) for sample, row, reply in found}
+
+
+@lru_cache(4096)
+def _reply_digests(home_url: str, tables: tuple[str, ...], ids: frozenset[str]) -> list[tuple[SampleId, int, str]]:
+    """Cached, since `demur view` asks again for every stored run after each correction."""
+    replies = read_table(Home(home_url), tables, ["id", "epoch", "outcome", "reply"])
     rows = [row for row, each in enumerate(replies["id"].to_pylist()) if each in ids]
-    return {
-        (each["id"], each["epoch"]): (row, ReplyKey(classes, contents[each["id"]], digest(each["reply"])))
-        for row, each in zip(rows, replies.take(rows).to_pylist(), strict=True)
+    return [
+        ((each["id"], each["epoch"]), row, digest(each["reply"]))
+        for row, each in zip(rows, replies.take(rows).to_pylist() if rows else [], strict=True)
         if each["outcome"] in JUDGED
-    }
+    ]
 
 
 def _with_labels(run: Run, labels: dict[int, str]) -> Run:

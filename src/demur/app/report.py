@@ -14,20 +14,19 @@ from demur.reporting.html.site import Site
 from demur.reporting.junit import verdict_suites, write_gate_files
 from demur.store.files.writing import write_text
 from demur.store.home import Home
-from demur.store.runs import all_runs, find_runs, without_decisions
+from demur.store.runs import find_runs, without_decisions
 
 
 def compare(options: CompareOptions) -> Verdict:
     home = Home.current()
-    found, correct = find_runs(home, [options.base, options.new]), Corrector(home)
+    damaged: dict[str, str] = {}
+    found, correct = find_runs(home, [options.base, options.new], damaged), Corrector(home)
 
     def side(name: str) -> Side:
         runs = without_decisions(found[name])
         return Side(name if runs[0].snapshot == name else runs[0].id, [correct(run) for run in runs])
 
-    base, new = side(options.base), side(options.new)
-    damaged = [] if base.is_run and new.is_run else list(all_runs(home)[1].values())
-    verdict = compare_sides(base, new, options, damaged)
+    verdict = compare_sides(side(options.base), side(options.new), options, list(damaged.values()))
     write_gate_files(options, lambda: verdict_page(verdict), lambda: verdict_suites(verdict))
     return verdict
 

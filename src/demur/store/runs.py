@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePosixPath
 
 from pydantic import ValidationError
 
 from demur.core.errors import BadInput
 from demur.store.home import Home
-from demur.store.records import Run, grouped
+from demur.store.records import Run
 
 
 def save_run(home: Home, run: Run) -> Run:
@@ -59,14 +59,19 @@ def find_run(home: Home, prefix: str, what: str = "run") -> Run:
     return run
 
 
-def find_runs(home: Home, names: Iterable[str]) -> dict[str, list[Run]]:
-    """The runs that each name stands for: a whole id, else a snapshot, else the start of an id."""
-    stored = cache(lambda: grouped(all_runs(home)[0], lambda run: run.snapshot))
+def find_runs(home: Home, names: Iterable[str], damaged: dict[str, str] | None = None) -> dict[str, list[Run]]:
+    """The runs that each name stands for: a whole id, else a snapshot, else the start of an id.
+
+    If a name is a snapshot, `damaged` gets the records that cannot be read, since any could be one of its runs.
+    """
+    stored = cache(partial(all_runs, home))
 
     def runs_named(name: str) -> list[Run]:
         if name.isalnum() and (run := stored_run(home, name.lower())):
             return [run]
-        return stored().get(name) or [find_run(home, name, "run or snapshot")]
+        if (runs := [run for run in stored()[0] if run.snapshot == name]) and damaged is not None:
+            damaged.update(stored()[1])
+        return runs or [find_run(home, name, "run or snapshot")]
 
     return {name: runs_named(name) for name in names}
 
