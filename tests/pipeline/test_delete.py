@@ -237,6 +237,21 @@ def test_in_each_stored_format(folder, tmp_path, home):
     assert [path for name in ("calls", "tables", "draws", "runs") for path in home.glob(f"{name}/**/*.*")] == []
 
 
+def test_files_that_are_not_demurs_stay(asked, home):
+    (run,) = asked("one").runs
+    own = [
+        "tables/sales.parquet",
+        "tables/2026/notes.txt",
+        "calls/support/1.wav",
+        "runs/old/1.json",
+        "data/hub-list.csv",
+    ]
+    for name in own:
+        Home.current().write(name, b"mine")
+    demur.delete(run, yes=True)
+    assert sorted(files_with("mine")) == sorted(own)
+
+
 def test_it_says_what_stays_and_what_a_command_loses(asked, provider):
     whole, limited = asked("one", snapshot="s").runs[0], asked("one", snapshot="s", limit=1).runs[0]
     provider.script = lambda call: error(401) if "judge" in call.model else quoting(call)

@@ -1,10 +1,10 @@
 """Applying people's corrections to runs. A correction holds wherever the same reply to the same prompt comes."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from statistics import fmean
-from typing import Final
+from typing import Final, TypeVar
 
 from demur.analysis.metrics import Outcomes, aggregate_verdicts, outcomes_by_group
 from demur.analysis.overlap import asked_in
@@ -18,8 +18,8 @@ from demur.store.locks import storing
 from demur.store.records import Metric, Run, label_counts
 from demur.store.tables import DamagedTable, read_table
 
-_READERS: Final = 16
-"""Each run with a corrected prompt has its replies read, which in a bucket is mostly waiting."""
+_BUCKET_READERS: Final = 16
+T = TypeVar("T")
 SampleId = tuple[str, int]
 """A prompt's id and an epoch."""
 
@@ -54,8 +54,13 @@ class Corrector:
 def corrected(home: Home, runs: Iterable[Run]) -> list[Run]:
     if not (correct := Corrector(home)).corrections:
         return [run.uncorrected for run in runs]
-    with ThreadPoolExecutor(_READERS) as pool:
-        return list(pool.map(correct, runs))
+    return _for_each(home, correct, runs)
+
+
+def _for_each(home: Home, read: Callable[[Run], T], runs: Iterable[Run]) -> list[T]:
+    """Each run with a corrected prompt has its replies read, which in a bucket is mostly waiting."""
+    with ThreadPoolExecutor(_BUCKET_READERS) as pool:
+        return list((map if home.on_disk else pool.map)(read, runs))
 
 
 def correct_samples(run: Run, labels: Mapping[SampleId, str | None]) -> int:
@@ -107,8 +112,7 @@ def used_corrections(home: Home, runs: Iterable[Run]) -> Corrections:
     """Those that apply to any of these runs. If one's tables are damaged, any could."""
     correct = Corrector(home)
     try:
-        with ThreadPoolExecutor(_READERS) as pool:
-            used = {key for keys in pool.map(correct.keys_in, runs) for key in keys.values()}
+        used = {key for keys in _for_each(home, correct.keys_in, runs) for key in keys.values()}
     except DamagedTable:
         return correct.corrections
     return {key: label for key, label in correct.corrections.items() if key in used}

@@ -1,7 +1,7 @@
 """The aggregate stage's arithmetic: from labels to rates."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +35,17 @@ def aggregate_verdicts(verdicts: "pa.Table", measures: Sequence[Measure], undeci
 
 
 def figures(prompts: list[list[int | None]], undecided: float = 0) -> dict[str, Any]:
-    scores = [epochs.count(1) / scored for epochs in prompts if (scored := len(epochs) - epochs.count(None))]
+    scores: list[float] = []
+    lowest: list[float] = []
+    highest: list[float] = []
+    # Few prompts differ in their outcomes, so each kind is worked out once.
+    for epochs, count in Counter(map(tuple, prompts)).items():
+        if scored := len(epochs) - epochs.count(None):
+            scores += [epochs.count(1) / scored] * count
+        lowest += [epochs.count(1) / len(epochs)] * count
+        highest += [1 - epochs.count(0) / len(epochs)] * count
     return {
-        **asdict(rate(scores)),
-        "floor": 100 * fmean(epochs.count(1) / len(epochs) for epochs in prompts) / (1 + undecided),
-        "ceiling": 100
-        * ((fmean(1 - epochs.count(0) / len(epochs) for epochs in prompts) + undecided) / (1 + undecided)),
+        **vars(rate(scores)),
+        "floor": 100 * fmean(lowest) / (1 + undecided),
+        "ceiling": 100 * ((fmean(highest) + undecided) / (1 + undecided)),
     }

@@ -119,16 +119,12 @@ def begin_command(
         if latest and _first_start(home, command, latest["snapshot"]):  # Format 1 has no other pointer to it.
             home.write_json(f"{_folder(command, latest['snapshot'])}.json", latest)
         home.write_json(f"{folder}/start.json", started)
-        pointer = {
-            "snapshot": snapshot,
-            "started": started,
-            "began": time.time(),
-            "journals": sorted(journals(snapshot)),
-        }
+        began = time.time()
+        pointer = {"snapshot": snapshot, "started": started, "began": began, "journals": sorted(journals(snapshot))}
         for name in (f"{folder}.json", latest_file):
             home.write_json(name, {**pointer, "night": is_night})
         resumable = None if resumable == snapshot else resumable
-        state = (folder, claim, snapshot, started, bool(unfinished), resumable)
+        state = (folder, claim, snapshot, started, bool(unfinished), resumable, began)
         yield Command(home, uuid.uuid4().hex[:12], *state, last_deletion=home.read_json(LAST_DELETION))
 
 

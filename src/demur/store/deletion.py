@@ -95,7 +95,9 @@ def plan_deletion(home: Home, names: Sequence[str], before: date | None) -> Dele
     ]
     others = [each for each in unfinished if each not in commands]
     notes += [*_runs_that_stay(runs, kept), *_commands_that_stay(others, runs, commands)]
-    return Deletion([*names, *begun.names], runs, list({*damaged, *begun.damaged}), commands, kept, others, notes)
+    return Deletion(
+        [*names, *begun.names], runs, sorted({*damaged, *begun.damaged} - known_ids), commands, kept, others, notes
+    )
 
 
 def _spare_baselines(home: Home, stored: list[Run], chosen: set[str], is_named: bool) -> list[str]:

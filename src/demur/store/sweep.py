@@ -5,6 +5,7 @@ without its tables. A copy of them lasts until the end, and after a kill the nex
 """
 
 import math
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,10 @@ from demur.store.records import Run, grouped
 from demur.store.tables import DamagedTable
 
 _TEXT_COLUMN: Final = {"replies": "reply", "reviews": "review"}
+_OWN_FILE: Final = re.compile(
+    r"(runs|nights|reuse|data|tables/[a-z]+|commands/[0-9a-f]{32}|calls/(replies|reviews)/[0-9a-f]{32}(-week-\d+)?)/"
+    r"((contents-)?[0-9a-f-]{12,}\.(json|parquet)|(latest|named)\.json|\.demur-.*)"
+)
 
 
 def sweep(home: Home, deletion: Deletion) -> None:
@@ -41,10 +46,11 @@ def sweep(home: Home, deletion: Deletion) -> None:
     home.write_json(LAST_DELETION, time.time())
     begin_deletion(home, deletion)
     _sweep_records(home, "runs", kept := deletion.kept_runs)
+    home.delete(*(f"runs/{each}.json" for each in deletion.damaged))
     shutil.rmtree(home.local_folder("prefect/cache"), ignore_errors=True)
     _Journals(home, deletion).sweep()
     held = {name for run in kept for names in run.tables.values() for name in names}
-    home.delete(*(name for name in home.all_files("tables") if name not in held))
+    home.delete(*(name for name in _own_files(home, "tables") if name not in held))
     _sweep_data(home, kept)
     for command in deletion.commands:
         home.delete_folder(command.folder)
@@ -54,8 +60,12 @@ def sweep(home: Home, deletion: Deletion) -> None:
 
 def _sweep_records(home: Home, folder: str, kept: list[Run]) -> None:
     wanted = {f"{folder}/{run.id}.json" for run in kept}
-    found = (name for name in home.all_files(folder) if name.endswith(".json") or "/.demur-" in name)
-    home.delete(*(name for name in found if name not in wanted))
+    home.delete(*(name for name in _own_files(home, folder) if name not in wanted))
+
+
+def _own_files(home: Home, folder: str) -> list[str]:
+    """The home may be a folder that has files of the user's too."""
+    return [name for name in home.all_files(folder) if _OWN_FILE.fullmatch(name)]
 
 
 class _Journals:
@@ -67,7 +77,7 @@ class _Journals:
         self._nights = grouped((run for run in runs if run.id in outcomes), lambda run: outcomes[run.id].baseline)
 
     def sweep(self) -> None:
-        deletion, folders = self._deletion, {name.rpartition("/")[0] for name in self._home.all_files("calls")}
+        deletion, folders = self._deletion, {name.rpartition("/")[0] for name in _own_files(self._home, "calls")}
         users: dict[str, list[Run]] = {}
         for run in deletion.kept_runs:
             for folder in self._folders_of(run):
@@ -86,9 +96,8 @@ class _Journals:
 
     def _folders_of(self, run: Run) -> set[str]:
         judge, journals = run.judge_details.identity, _own_journals(run)
-        if (
-            run.origin == "backfill"
-        ):  # A night that judges its baseline again stores the reviews under its own snapshot.
+        # A night that judges its baseline again stores the reviews under its own snapshot.
+        if run.origin == "backfill":
             nights = (night for night in self._nights.get(run.id, []) if night.started <= run.finished)
             journals += [JournalId("reviews", night.snapshot, judge) for night in nights]
         return {each.folder for each in journals} | ({format_1_reviews_folder(judge)} if run.format == 1 else set())
@@ -120,7 +129,7 @@ class _Journals:
 
     def _sweep_weeks(self, folders: set[str], stopped: dict[JournalId, float], everything: bool) -> None:
         """A week's journal only lends reviews to other snapshots, so it goes whole. So do those too old to lend."""
-        last_use = [(each.identity, when + 60) for each, when in stopped.items()]
+        last_use = [(each.identity, when) for each, when in stopped.items()]
         for run in self._deletion.runs:
             # Nights ask again for some of their baseline's reviews, even those that never finish.
             last_use.append(
@@ -158,7 +167,7 @@ def _held_by(runs: list[Run], kind: Any) -> Callable[[Any], bool]:
 def _sweep_data(home: Home, kept: list[Run]) -> None:
     """Each command stores its supplied replies anew. The public data of the built-in benchmarks stays."""
     contents = {contents_file(run.data.digest) for run in kept}
-    for name in (name for name in home.all_files("data") if not name.startswith("data/hub-")):
+    for name in _own_files(home, "data"):
         if name.startswith("data/contents-"):
             is_unused = name not in contents
         else:
@@ -166,7 +175,7 @@ def _sweep_data(home: Home, kept: list[Run]) -> None:
         if is_unused:
             home.delete(name)
     downloads = tuple(hub_prefix(run.data.source, run.data.revision) for run in kept if run.data.scale_from)
-    for file in home.local_folder("data").glob("hub-*"):
+    for file in home.local_folder("data").glob(f"hub-{'[0-9a-f]' * 32}-*"):
         if not file.name.startswith(downloads):
             file.unlink(missing_ok=True)
 
@@ -175,10 +184,6 @@ def _snapshot_files(home: Home, deletion: Deletion) -> Iterator[str]:
     """The reuse state and the commands' pointers of the snapshots that are gone."""
     kept = {run.snapshot for run in deletion.kept_runs} | {each.snapshot for each in deletion.kept_commands}
     kept |= {each.snapshot for command in deletion.kept_commands for each in command.journals or ()}
-    for name in (*home.all_files("reuse"), *home.all_files("commands")):
-        if (
-            name.count("/") < 3
-            and isinstance(found := home.read_json(name), dict)
-            and found.get("snapshot") not in kept
-        ):
+    for name in (*_own_files(home, "reuse"), *_own_files(home, "commands")):
+        if isinstance(found := home.read_json(name), dict) and found.get("snapshot") not in kept:
             yield name
