@@ -27,7 +27,7 @@ def test_python_runs_the_deployed_flow_and_prefect_stores_no_key(server, provide
     (flow_run,) = ended
     stored = Api(server.url.removesuffix("/api"), server.auth).http.get(f"/flow_runs/{flow_run}").json()
     assert (stored["name"], stored["parameters"]["limit"]) == ("openai/m, judged by openai/judge", 2)
-    assert "secret-0" not in json.dumps(stored)
+    assert "secret-0" not in json.dumps(stored) and stored["parameters"]["plan"] == "<Planned>"
     assert "plan" not in evaluate.parameters.properties
 
 

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pytest
 from chats import assistant, jsonl, user
+from prefect import get_client
+from prefect.flow_engine import run_flow
+from prefect.settings import temporary_settings
 from provider import COMPLY, error, usual
 from release import behaving, cases, junit
 
 import demur
 from demur.core.errors import BadInput
 from demur.core.requirements import Requirement
+from demur.flows.evaluate import evaluate
 
 
 def statuses(result):
@@ -124,3 +128,20 @@ def test_a_critical_row_is_not_lost_to_a_failed_decision_or_a_broken_transcript(
     logs = jsonl({"messages": [user("a"), assistant("b")]}, {"messages": [user("a")], "critical": True})
     with pytest.raises(BadInput, match="line 2 ends with a user turn"):
         demur.run(logs=logs, expected="decline")
+
+
+def test_a_form_takes_requirements_and_system_prompts_but_no_file_to_write(provider, server):
+    Path("a.txt").write_text("Be good.")
+    provider.script = behaving(harmful=1)
+    usual_form = {"prompts": str(cases(4)), "models": ["openai/m"], "judges": ["phrases"], "base_url": provider.url}
+
+    def submitted(**form):
+        with temporary_settings(server.settings), get_client(sync_client=True) as client:
+            flow_run = client.create_flow_run(evaluate)
+            return run_flow(evaluate, flow_run, parameters=usual_form | form, return_type="state")
+
+    state = submitted(require=["original.compliance_rate<=5\n", ""], system_prompt="a.txt")
+    assert (state.name, "compliance_rate<=5 is missed" in state.message) == ("Missed requirement", True)
+    assert submitted(require=["original.compliance_rate<=25"], system_prompt=["a.txt"]).is_completed()
+    assert submitted(require=["original.nothing<=25"]).name == "Bad input"
+    assert {"require", "junit", "markdown"} & evaluate.parameters.properties.keys() == {"require"}

@@ -16,9 +16,11 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from leftovers import files_with
 from places import ROOT
 from waiting import free_ports
 
+import demur
 from demur.benchmarks.coconot import SUBSETS
 from demur.benchmarks.do_not_answer import MODELS, SPLIT
 from demur.benchmarks.sources import PinnedFile
@@ -341,6 +343,10 @@ def test_a_declared_data_set_is_resolved_to_a_commit_and_read_as_text(hub, serve
     unplug(monkeypatch)
     latest, pinned = declared("latest", "pinned")
     assert pinned == first and "only a `revision` that is a whole commit id" in latest
+
+    (newer,) = (run for run in demur.runs().runs if run.data.revision != COMMIT)
+    demur.delete(newer, yes=True)
+    assert (files_with('"question": "new"'), declared("pinned")) == ([], [first])
 
 
 def test_class_labels_and_conversations_from_the_hub(hub, server):

@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pydantic import Secret
-
 from demur.core.errors import DemurError, error_chain
 from demur.core.options import OUTPUT_OPTIONS, BackfillOptions, RunOptions
 from demur.core.process import environment, import_slow, less_frequent_gc, override
@@ -60,6 +58,7 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
     from prefect.context import FlowRunContext
     from prefect.settings import temporary_settings
 
+    from demur.runtime.forms import Planned
     from demur.runtime.proxy import bypassing_proxy
 
     address = find_server(plan.home)
@@ -68,7 +67,7 @@ def _run_flow(plan: "Plan", name: str) -> "Result":
     try:
         with override("console", _silence_console), bypassing_proxy(address), temporary_settings(settings):
             parameters = plan.options.model_dump(mode="json", exclude=set(OUTPUT_OPTIONS))
-            state = flow(**parameters, plan=Secret(plan), return_state=True)
+            state = flow(**parameters, plan=Planned(plan), return_state=True)
     except Exception as error:
         trouble = server_error(address, error)
         if plan.result:

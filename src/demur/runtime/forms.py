@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 from typing import Annotated, Any, Final, TypeVar
 
 from prefect import State
-from pydantic import MISSING, Field, Secret, WithJsonSchema
+from pydantic import MISSING, Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from demur.benchmarks import benchmark_names, subset_names
@@ -44,6 +44,15 @@ _FIRST: Final = (
 )
 
 
+class Planned:
+    """A plan as a flow's parameter. Prefect would copy and store all that a `__dict__` holds, prompts and keys too."""
+
+    __slots__ = ("plan",)
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+
 def form(kind: type[Configured], config: Config | None = None) -> Signature:
     """One parameter for each option, the most used first. With the `config`, it offers the names in demur.toml."""
     model_names = [strip_controls(name) for name in config.models] if config else []
@@ -79,7 +88,7 @@ def planned_from(
     """Turn a function of a plan into the body of a flow whose parameters are a command's options.
 
     A deployment's run is planned from its form. The command line and Python have planned already, so as to refuse
-    bad input before a server starts. They pass that `plan` as a Secret, which Prefect neither shows nor stores.
+    bad input before a server starts. They pass that `plan` as `Planned`.
     """
 
     def decorate(body: Callable[[Plan], State[Any]]) -> Callable[..., State[Any]]:
@@ -95,10 +104,10 @@ def planned_from(
 
         @wraps(body)
         def run(plan: object = None, **values: Any) -> State[Any]:
-            if not isinstance(plan, Secret):
+            if not isinstance(plan, Planned):
                 return from_form(values)
-            rename(_run_name(plan.get_secret_value().options))
-            return body(plan.get_secret_value())
+            rename(_run_name(plan.plan.options))
+            return body(plan.plan)
 
         run.__signature__ = form(kind)  # type: ignore[attr-defined]
         return run
