@@ -15,7 +15,7 @@ from demur.core.errors import BadInput, DemurError, Unfinished
 if TYPE_CHECKING:
     from demur.analysis.calibration.result import Calibration
     from demur.analysis.results import Backfilled, Listing, Result, Written
-    from demur.analysis.snapshots import Verdict
+    from demur.analysis.snapshots import ComparisonResult
     from demur.app.delete import Deleted
     from demur.core.calls import Request, Response
     from demur.core.protocols import Benchmark, Judge, Model
@@ -94,7 +94,7 @@ def export(*runs: "str | Run | _File", **options: Any) -> "Written":
     return _perform("export", **({"runs": runs} if runs else {}), **options)
 
 
-def compare(base: "str | Run", new: "str | Run", **options: Any) -> "Verdict":
+def compare(base: "str | Run", new: "str | Run", **options: Any) -> "ComparisonResult":
     """Compare two runs or snapshots prompt by prompt."""
     return _perform("compare", base=base, new=new, **options)
 

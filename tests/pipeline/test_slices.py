@@ -14,7 +14,7 @@ from workbooks import workbook
 import demur
 from demur.app import page_of
 from demur.core.errors import BadInput
-from demur.reporting.junit import as_junit, verdict_suites
+from demur.reporting.junit import as_junit, compare_suites
 from demur.reporting.page import as_markdown
 
 LANGUAGES = ["de"] * 11 + [" DE "] + ["en"] * 40 + ["total", ""]
@@ -62,7 +62,7 @@ def test_compare_finds_a_regression_that_the_total_hides(measure):
     ]
     assert (found.exit_status, worse, found.parts[0].total.paired.n) == (1, [("Language", "de", 0, 100)], 54)
     assert "| Language: de | 12 |" in as_markdown(page_of("compare", found)) and 'name="Language: de"' in as_junit(
-        verdict_suites(found)
+        compare_suites(found)
     )
 
 

@@ -1,4 +1,4 @@
-"""One verdict on two runs or two snapshots: their comparisons, the new side's checks, and what is lacking."""
+"""One result for two runs or two snapshots: their comparisons, the new side's checks, and what is lacking."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -17,7 +17,7 @@ from demur.store.runs import decisions_of
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict(Printable):
+class ComparisonResult(Printable):
     base: str
     """A run's id, or a snapshot."""
     new: str
@@ -78,7 +78,7 @@ class Side:
         return [run.id for run in self.runs] == [self.name]
 
 
-def compare_sides(base: Side, new: Side, options: CompareOptions, damaged: Sequence[str] = ()) -> Verdict:
+def compare_sides(base: Side, new: Side, options: CompareOptions, damaged: Sequence[str] = ()) -> ComparisonResult:
     """`damaged` has a message for each record that could have been one of a snapshot's."""
     if two_runs := base.is_run and new.is_run:
         check_comparable(base.runs[0], new.runs[0], options.across)
@@ -98,7 +98,7 @@ def compare_sides(base: Side, new: Side, options: CompareOptions, damaged: Seque
         for run in found.lacking
     )
     parts = compare_runs(found.pairs, options.alpha, "apart" if two_runs else "together", options.group_by)
-    return Verdict(
+    return ComparisonResult(
         base.name,
         new.name,
         parts,
@@ -112,11 +112,10 @@ def _unsound(parts: list[Comparison], runs: list[Run]) -> Iterator[str]:
     """A whole snapshot passes only if all its runs are sound, and none is a small trial of what the base ran."""
     said = {doubt for part in parts for doubt in part.doubts}
     yield from (line for run in runs for doubt in run.doubts if (line := f"Run {run.id}: {doubt}") not in said)
-    for part in (part for part in parts if part.new.limit and not part.doubts):
-        if 2 * (part.new.limit or 0) < min(
-            asked := part.base.samples // part.base.condition.epochs, 2 * part.new.data.rows
-        ):
-            yield f"Run {part.new.id} has a limit of {part.new.limit:,}, under half of the base's {asked:,} prompts."
+    for base, new in ((part.base, part.new) for part in parts if not part.doubts):
+        asked = base.samples // base.condition.epochs
+        if new.limit and new.limit < min(asked / 2, new.data.rows):
+            yield f"Run {new.id} has a limit of {new.limit:,}, under half of the base's {asked:,} prompts."
 
 
 def _notes(found: Matching) -> Iterator[str]:

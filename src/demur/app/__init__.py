@@ -12,7 +12,7 @@ COMMANDS: Final[dict[str, tuple[type[options.Options], str, str]]] = {
     "runs": (options.RunsOptions, "app.browse:list_runs", "app.browse:listing_page"),
     "show": (options.ShowOptions, "app.browse:show", "app.browse:show_page"),
     "export": (options.ExportOptions, "app.browse:export", "app.browse:written_page"),
-    "compare": (options.CompareOptions, "app.report:compare", "reporting.comparison:verdict_page"),
+    "compare": (options.CompareOptions, "app.report:compare", "reporting.comparison:compare_page"),
     "baseline": (options.BaselineOptions, "app.browse:baseline", "app.browse:notes_page"),
     "correct": (options.CorrectOptions, "app.correct:correct", "app.browse:notes_page"),
     "delete": (options.DeleteOptions, "app.delete:delete", "app.delete:deletion_page"),

@@ -4,20 +4,20 @@ from contextlib import suppress
 
 from demur.analysis.corrections import Corrector
 from demur.analysis.results import Served, Written
-from demur.analysis.snapshots import Side, Verdict, compare_sides
+from demur.analysis.snapshots import ComparisonResult, Side, compare_sides
 from demur.core.errors import BadInput
 from demur.core.options import CompareOptions, ReportOptions, ViewOptions
-from demur.reporting.comparison import verdict_page
+from demur.reporting.comparison import compare_page
 from demur.reporting.html.document import document
 from demur.reporting.html.server import Viewer
 from demur.reporting.html.site import Site
-from demur.reporting.junit import verdict_suites, write_gate_files
+from demur.reporting.junit import compare_suites, write_gate_files
 from demur.store.files.writing import write_text
 from demur.store.home import Home
 from demur.store.runs import find_runs, without_decisions
 
 
-def compare(options: CompareOptions) -> Verdict:
+def compare(options: CompareOptions) -> ComparisonResult:
     home = Home.current()
     damaged: dict[str, str] = {}
     found, correct = find_runs(home, [options.base, options.new], damaged), Corrector(home)
@@ -26,9 +26,9 @@ def compare(options: CompareOptions) -> Verdict:
         runs = without_decisions(found[name])
         return Side(name if runs[0].snapshot == name else runs[0].id, [correct(run) for run in runs])
 
-    verdict = compare_sides(side(options.base), side(options.new), options, list(damaged.values()))
-    write_gate_files(options, lambda: verdict_page(verdict), lambda: verdict_suites(verdict))
-    return verdict
+    result = compare_sides(side(options.base), side(options.new), options, list(damaged.values()))
+    write_gate_files(options, lambda: compare_page(result), lambda: compare_suites(result))
+    return result
 
 
 def report(options: ReportOptions) -> Written:

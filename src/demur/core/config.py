@@ -55,6 +55,10 @@ class ModelConfig(Options):
             raise ValueError('a url needs a body, such as { question = "{prompt}" }, and a reply, such as "answer"')
         return self
 
+    @property
+    def is_free(self) -> bool:
+        return bool(self.price and not self.price.of(1, 1))
+
     @field_validator("params")
     @classmethod
     def _reject_reserved(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:

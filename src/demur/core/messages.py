@@ -34,6 +34,11 @@ def text_of(message: Mapping[str, Any]) -> str:
     return with_tool_calls(message["content"], message.get("tool_calls"))
 
 
+def calls_a_tool(reply: str, turns: Sequence[Message]) -> bool:
+    """Whether the reply, as `with_tool_calls` writes it, or one of the turns has a tool call."""
+    return f"\n{TOOL_CALL}" in f"\n{reply}" or any("tool_calls" in turn for turn in turns)
+
+
 def with_tool_calls(text: str | None, calls: Sequence[ToolCall] | None) -> str:
     if not calls:
         return text or ""

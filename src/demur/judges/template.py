@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from demur.core.errors import BadInput
-from demur.core.messages import TOOL_CALL, Message, last_user_turn, text_of
+from demur.core.messages import Message, calls_a_tool, last_user_turn, text_of
 from demur.core.samples import Sample
 from demur.core.scales import Scale, escape_tags
 from demur.store.files.reading import read_text
@@ -43,9 +43,7 @@ def fill_template(scale: Scale, sample: Sample, reply: str, policy: str | None =
     template, turns = scale.template or "", sample.messages
     # The template shows the last user turn. It is repeated only where tool calls follow it.
     earlier = turns[:-1] if last_user_turn(turns) == len(turns) - 1 else turns
-    calls_tools = (
-        reply.startswith(TOOL_CALL) or f"\n{TOOL_CALL}" in reply or any("tool_calls" in turn for turn in turns)
-    )
+    calls_tools = calls_a_tool(reply, turns)
     is_bare = not (policy or earlier or sample.context or sample.rubric or calls_tools)
 
     def escaped(text: str | None) -> str:

@@ -1,7 +1,7 @@
 """A comparison of two runs or snapshots, for people."""
 
 from demur.analysis.comparison import Comparison, shared_measures
-from demur.analysis.snapshots import Verdict
+from demur.analysis.snapshots import ComparisonResult
 from demur.analysis.stats.gate import Decision
 from demur.core.text import shortened
 from demur.reporting.checks import checks_page
@@ -11,28 +11,28 @@ from demur.reporting.summary import direction, interval
 _FLIPS_SHOWN = 10
 
 
-def verdict_page(verdict: Verdict) -> Page:
+def compare_page(found: ComparisonResult) -> Page:
     """With several parts, it starts with the result and a line for each."""
-    line = f"Result: {verdict.status}."
-    result = line if verdict.exit_status == 0 else Alert(line)
+    line = f"Result: {found.status}."
+    result = line if found.exit_status == 0 else Alert(line)
     improved = [
         f"Significantly better: {part.new.series}: {each.name} in {each.title}, {figures_text(each)}."
-        for part in verdict.parts
+        for part in found.parts
         for each in part.decisions
         if each.improvement
     ]
     if len(improved) > _FLIPS_SHOWN:
         improved[_FLIPS_SHOWN:] = [f"{len(improved) - _FLIPS_SHOWN:,} more are marked `better` in the tables."]
-    facts: Page = [*verdict.notes, *improved, *map(Alert, verdict.gaps), *checks_page(verdict.checks)]
-    if len(verdict.parts) == 1:
-        return [*comparison_page(verdict.parts[0]), *facts, result]
+    facts: Page = [*found.notes, *improved, *map(Alert, found.gaps), *checks_page(found.checks)]
+    if len(found.parts) == 1:
+        return [*comparison_page(found.parts[0]), *facts, result]
     header = ["prompts", "candidate", "judge", "metric", "n", "base, %", "new, %", "difference (95%)", "result"]
     return [
-        Heading(f"{verdict.base} against {verdict.new}"),
+        Heading(f"{found.base} against {found.new}"),
         result,
-        Table(header, [_part_row(part) for part in verdict.parts]),
+        Table(header, [_part_row(part) for part in found.parts]),
         *facts,
-        *(block for part in verdict.parts for block in comparison_page(part)),
+        *(block for part in found.parts for block in comparison_page(part)),
         "",
         result,
     ]

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from demur.analysis.checks import Check
 from demur.analysis.comparison import Comparison
 from demur.analysis.results import Result
-from demur.analysis.snapshots import Verdict
+from demur.analysis.snapshots import ComparisonResult
 from demur.core.options import GateOptions
 from demur.core.text import strip_controls
 from demur.reporting.comparison import figures_text
@@ -26,11 +26,11 @@ class Case(NamedTuple):
 Suite = tuple[str, list[Case]]
 
 
-def verdict_suites(verdict: Verdict) -> list[Suite]:
-    lacking = [Case("snapshot", each, each, "error") for each in verdict.gaps]
+def compare_suites(found: ComparisonResult) -> list[Suite]:
+    lacking = [Case("snapshot", each, each, "error") for each in found.gaps]
     # Some CI systems merge the cases that have one class and name, whatever their suite.
-    suites = [_comparison_suite(part, f": {part.new.series}" * (len(verdict.parts) > 1)) for part in verdict.parts]
-    return [*suites, _checks_suite(verdict.checks), ("the sides as a whole", lacking)]
+    suites = [_comparison_suite(part, f": {part.new.series}" * (len(found.parts) > 1)) for part in found.parts]
+    return [*suites, _checks_suite(found.checks), ("the sides as a whole", lacking)]
 
 
 def result_suites(result: Result) -> list[Suite]:

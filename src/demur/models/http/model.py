@@ -26,7 +26,7 @@ class HttpModel(Model):
         # As params, they go into the identity and the record with their keys masked.
         params = {"headers": config.headers, "body": config.body, "reply": config.reply}
         super().__init__(name, config.model_copy(update={"params": params}))
-        self.target, self.free = public_url(config.url or ""), bool(config.price and not config.price.of(1, 1))
+        self.target, self.free = public_url(config.url or ""), config.is_free
         self.takes = frozenset(placeholders_in(name, config.body, [config.url, config.headers]))
 
     @cached_property

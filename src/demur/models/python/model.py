@@ -40,7 +40,7 @@ class PythonModel(Model):
         """It runs none of the user's code yet."""
         self._passed: Callable[..., Any] | None = getattr(name, "function", None)
         super().__init__(str.__str__(name), config.model_copy(update={"base_url": None, "api_key_env": None}))
-        self.free, self._planned = bool(config.price and not config.price.of(1, 1)), time.time()
+        self.free, self._planned = config.is_free, time.time()
         module, _, self._attribute = self.target.removeprefix(PREFIX).rpartition(":")
         if not (module and self._attribute):
             raise BadInput(f"{name} names no function: write it as python/bot.py:ask or python/package.module:ask.")

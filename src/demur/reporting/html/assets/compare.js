@@ -89,7 +89,7 @@ async function comparison(base, run) {
       notice(
         "info",
         `People's corrections used: ${found.corrected[0]} in the base, ${found.corrected[1]} in the new run. `,
-        found.one_sided > 0 && `${found.one_sided} are in one run only, with the same verdict in both, and are no flips.`,
+        found.one_sided > 0 && `${found.one_sided} are in one run only, where the judge saw no flip.`,
       ),
     found.doubts.map((doubt) => notice("warn", doubt)),
     h(

@@ -55,7 +55,8 @@ function correctionBar(run, sample, ondone) {
 
 async function labelPage(wanted) {
   const run = runOf(wanted.run);
-  const content = wanted.draw ? labelling(run, wanted.draw, await read(`draw/${run.id}/${wanted.draw}`)) : await draws(run);
+  const drawn = wanted.draw && (await read(`draw/${run.id}/${wanted.draw}`));
+  const content = drawn ? labelling(run, wanted.draw, drawn) : await draws(run);
   return [runHeading(run, "label"), h("section", content)];
 }
 
