@@ -54,16 +54,16 @@ def exports():
 def test_no_text_is_left_and_the_other_runs_are_as_before(asked, provider, home):
     asked("KEPT", snapshot="kept")
     before = exports()
-    gone = asked("IBAN", "IBAN too", snapshot="gone", limit=2).runs[0]
+    gone = asked("IBAN", "IBAN too", snapshot="to be deleted", limit=2).runs[0]
     demur.backfill(gone, judge="openai/judge2", judge_base_url=provider.url)
     demur.label(gone, 2, "draw.csv")
     demur.correct(gone, write([{"id": gone.sample_table()["id"][0].as_py(), "label": "declines"}]))
     (home / "tables/replies/.demur-draft").write_text("IBAN")
     assert {name.split("/")[0] for name in files_with("IBAN")} == {"calls", "tables"}
 
-    assert len(demur.delete("gone", dry_run=True).as_json()["runs"]) == 3 == len(exports()) - 1
-    demur.delete("gone", yes=True)
-    assert (files_with("IBAN"), files_with("gone"), files_with(gone.id), exports()) == ([], [], [], before)
+    assert len(demur.delete("to be deleted", dry_run=True).as_json()["runs"]) == 3 == len(exports()) - 1
+    demur.delete("to be deleted", yes=True)
+    assert (files_with("IBAN"), files_with("to be deleted"), files_with(gone.id), exports()) == ([], [], [], before)
     assert (list(home.glob("draws/*")), list(home.glob("data/*")), (home / "corrections/labels.json").read_text()) == (
         [],
         [],
@@ -247,9 +247,9 @@ def test_files_that_are_not_demurs_stay(asked, home):
         "data/hub-list.csv",
     ]
     for name in own:
-        Home.current().write(name, b"mine")
+        Home.current().write(name, b"my own file")
     demur.delete(run, yes=True)
-    assert sorted(files_with("mine")) == sorted(own)
+    assert sorted(files_with("my own file")) == sorted(own)
 
 
 def test_it_says_what_stays_and_what_a_command_loses(asked, provider):

@@ -13,7 +13,7 @@ def files_with(text):
     for name in home.all_files(""):
         data = home.read(name) or b""
         if data.startswith(b"PAR1"):
-            data += str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+            data = str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
         if text.encode() in data:
             found.append(name)
     return found

@@ -55,7 +55,7 @@ def test_the_main_job_and_the_commands_that_read_it(cli, flags, tmp_path):
         ("run FLAGS --fresh --snapshot s", "give one of them"),
         ("run starter --model published/GPT4 --judge phrases", "do-not-answer and xstest only"),
         ("run --modle x", "unrecognized arguments: --modle"),
-        ("show abc", "no run 'abc'"),
+        ("show abc", "no run or snapshot 'abc'"),
         ("backfill --judge phrases", "No stored run"),
         ("walk", "invalid choice"),
     ],
